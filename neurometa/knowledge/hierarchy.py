@@ -1,0 +1,108 @@
+"""A class hierarchy: a directed acyclic graph of node ids."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+from neurometa.errors import InputError, suggest
+from neurometa.knowledge.heads import ClassValue
+from neurometa.support.delimited import read_table
+
+
+class Hierarchy:
+    """Which classes are kinds of which. A node may have several parents.
+
+    The source is a CSV file with the columns `child` and `parent`, (child, parent) pairs, a
+    mapping from child to parent or parents, or a networkx DiGraph whose edges run from parent to
+    child.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.edges: tuple[tuple[ClassValue, ClassValue], ...] = tuple(dict.fromkeys(_edges(source)))
+        if not self.edges:
+            raise InputError("The hierarchy has no edges.")
+        self._ancestors = _ancestors(self.graph)
+        self._by_text = {str(node): node for node in self._ancestors}
+
+    @cached_property
+    def graph(self) -> Any:
+        """A frozen networkx DiGraph, with edges from parent to child."""
+        import networkx as nx
+
+        return nx.freeze(nx.DiGraph((parent, child) for child, parent in self.edges))
+
+    def __contains__(self, value: object) -> bool:
+        return str(value) in self._by_text
+
+    def node(self, value: object) -> ClassValue:
+        """The node for a class value. A file's "7" is the node for the class 7."""
+        if value not in self:
+            raise InputError(f"{value!r} is not in the hierarchy. {suggest(value, self._by_text)}")
+        return self._by_text[str(value)]
+
+    def ancestors(self, value: object) -> frozenset[ClassValue]:
+        """The node itself and everything above it."""
+        return self._ancestors[self.node(value)]
+
+    def is_a(self, child: object, ancestor: object) -> bool:
+        return self.node(ancestor) in self.ancestors(child)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hierarchy, (self.edges,)
+
+    def __repr__(self) -> str:
+        return f"Hierarchy({len(self._ancestors):,} nodes, {len(self.edges):,} edges)"
+
+
+def _edges(source: Any) -> Iterable[tuple[ClassValue, ClassValue]]:
+    if isinstance(source, Hierarchy):
+        return source.edges
+    if isinstance(source, str | PathLike):
+        return _read_edges(source)
+    if hasattr(source, "is_directed"):
+        if not source.is_directed():
+            raise InputError("A hierarchy must be a DiGraph, with edges from parent to child.")
+        source = [(child, parent) for parent, child in source.edges()]
+    elif isinstance(source, Mapping):
+        source = [
+            (child, parent)
+            for child, parents in source.items()
+            for parent in (parents if isinstance(parents, list | tuple) else [parents])
+        ]
+    elif not isinstance(source, Iterable):
+        raise InputError("A hierarchy is a file, (child, parent) pairs, a mapping or a DiGraph.")
+    return [_edge(pair) for pair in source]
+
+
+def _edge(pair: Any) -> tuple[ClassValue, ClassValue]:
+    nodes = pair if isinstance(pair, Iterable) and not isinstance(pair, str) else []
+    plain = [node.item() if hasattr(node, "item") else node for node in nodes]
+    if len(plain) != 2 or not all(isinstance(node, int | str) for node in plain):
+        raise InputError(f"{pair!r} in the hierarchy is not a (child, parent) pair of ids.")
+    return plain[0], plain[1]
+
+
+def _read_edges(path: str | PathLike[str]) -> list[tuple[str, str]]:
+    header, rows = read_table(path)
+    names = [name.casefold() for name in header]
+    if not {"child", "parent"} <= set(names):
+        raise InputError(f"{path} needs the columns `child` and `parent`, but has {list(header)}.")
+    edges = [(row[names.index("child")], row[names.index("parent")]) for row in rows]
+    for child, parent in edges:
+        if not child:
+            raise InputError(f"{path} has a row with the parent {parent!r} and no child.")
+    # A root is often listed with an empty parent.
+    return [(child, parent) for child, parent in edges if parent]
+
+
+def _ancestors(graph: Any) -> dict[ClassValue, frozenset[ClassValue]]:
+    import networkx as nx
+
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = [parent for parent, _ in nx.find_cycle(graph)]
+        raise InputError(f"The hierarchy has a cycle: {' → '.join(map(str, [*cycle, cycle[0]]))}.")
+    above: dict[ClassValue, frozenset[ClassValue]] = {}
+    for node in nx.topological_sort(graph):
+        above[node] = frozenset([node]).union(*(above[p] for p in graph.predecessors(node)))
+    return above
