@@ -1,0 +1,5 @@
+"""Cues: each gives a row one float, and higher is more suspect."""
+
+from neurometa.cues.low_confidence import LowConfidence
+
+__all__ = ["LowConfidence"]

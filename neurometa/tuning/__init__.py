@@ -1,0 +1,1 @@
+"""How a corrector chooses its cue, reasoner and thresholds on the tuning rows."""

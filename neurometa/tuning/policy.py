@@ -1,0 +1,112 @@
+"""A fitted cue, threshold and reasoner, ready to run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from neurometa.contracts import (
+    Cue,
+    Reasoner,
+    checked_repair,
+    checked_score,
+    checked_slot_scores,
+    name_of,
+)
+from neurometa.explanation import Note
+from neurometa.outcome import Outcome
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+from neurometa.tuning.thresholds import Cutoff
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """A cue and its threshold. With no cue, every row scores 0."""
+
+    cue: Cue | None
+    cutoff: Cutoff
+
+    def __call__(self, predictions: Predictions) -> tuple[Array, Array]:
+        """Each row's score, and whether it fires."""
+        if self.cue is None or not len(predictions):
+            scores = np.zeros(len(predictions))
+        else:
+            scores = checked_score(self.cue, predictions)
+        return scores, self.cutoff.fires(scores, predictions)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Rows that `guard` fires on abstain. Others are acted on if `trigger` fires."""
+
+    trigger: Trigger
+    reasoner: Reasoner | None = None
+    slot_cut: float | None = None
+    guard: Trigger | None = None
+
+    def run(self, predictions: Predictions, act: bool) -> Outcome:
+        """Without `act`, labels stay the model's, and the outcome only reports what fired."""
+        scores, fired = self.trigger(predictions)
+        unfamiliar = self.guard(predictions)[1] if self.guard else None
+        if not act or not len(predictions):
+            outcome = Outcome.unchanged(predictions)
+        elif self.reasoner is None:
+            because = f"{name_of(self.trigger.cue)} fired"
+            outcome = Outcome.unchanged(predictions).abstaining(fired, because)
+        else:
+            outcome = self._repaired(
+                predictions, fired if unfamiliar is None else fired & ~unfamiliar
+            )
+        notes = outcome.notes
+        if not act and fired.any():
+            notes += (Note.where(fired, "the correction is not adopted, although the cue fired"),)
+        outcome = replace(outcome, fired=fired, score=scores, notes=notes)
+        if self.guard and unfamiliar is not None:
+            return outcome.abstaining(unfamiliar, f"{name_of(self.guard.cue)} found it unfamiliar")
+        return outcome
+
+    def repair(self, predictions: Predictions) -> Outcome:
+        """What the reasoner makes of every row, fired or not."""
+        assert self.reasoner is not None
+        suspect = None
+        if self.slot_cut is not None:
+            suspect = suspects(checked_slot_scores(self.trigger.cue, predictions), self.slot_cut)
+        return checked_repair(self.reasoner, predictions, suspect)
+
+    def _repaired(self, predictions: Predictions, fired: Array) -> Outcome:
+        rows = np.flatnonzero(fired)
+        if len(rows) == len(predictions):
+            return self.repair(predictions)
+        outcome = assessed(self.reasoner, predictions)
+        return outcome.patched(rows, self.repair(predictions[rows])) if len(rows) else outcome
+
+
+def suspects(slot_scores: dict[str, Array], cut: float) -> dict[str, Array]:
+    return {name: (scores > cut) | (cut == -np.inf) for name, scores in slot_scores.items()}
+
+
+def assessed(reasoner: Any, predictions: Predictions) -> Outcome:
+    """The model's own labels, with the reasoner's confidence in them if it offers one."""
+    if not hasattr(reasoner, "assess"):
+        return Outcome.unchanged(predictions)
+    outcome: Outcome = reasoner.assess(predictions)
+    return outcome.with_heads_of(predictions)
+
+
+def final_confidence(outcome: Outcome) -> Array:
+    """What `min_precision` ranks by, and NaN for rows that are not accepted anyway.
+
+    Where the outcome has no confidence, the model's probability of its labels stands in.
+    """
+    rank = outcome.confidence.copy()
+    rows = np.flatnonzero(np.isnan(rank))
+    if len(rows):
+        part = outcome[rows]
+        log_probability = np.zeros(len(rows))
+        for name in part.predictions.heads:
+            log_probs = part.predictions.scores(name).log_probs()
+            chosen = np.take_along_axis(log_probs, part.codes[name][..., None], -1)
+            log_probability += chosen.reshape(len(rows), -1).sum(axis=1)
+        rank[rows] = np.exp(log_probability)
+    return np.where(outcome.accepted, rank, np.nan)

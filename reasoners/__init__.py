@@ -1,0 +1,3 @@
+"""Reasoners: each gives rows new labels."""
+
+__all__: list[str] = []
