@@ -1,0 +1,51 @@
+"""The dataclasses that a saved file may name.
+
+The names on the left are part of the file format, and never change. When a class moves or is
+renamed, only its place on the right does. Places are text, so that nothing is imported until a
+file asks for it.
+"""
+
+from importlib import import_module
+
+from neurometa.errors import FormatError
+
+BUILT_INS = {
+    "Corrector": "corrector:Corrector",
+    "Fit": "corrector:Fit",
+    "Frozen": "contracts:Frozen",
+    "Head": "knowledge.heads:Head",
+    "Schema": "tuning.schema:Schema",
+    "Policy": "tuning.policy:Policy",
+    "Trigger": "tuning.policy:Trigger",
+    "Candidate": "tuning.search:Candidate",
+    "Cutoff": "tuning.thresholds:Cutoff",
+    "Comparison": "analysis.comparison:Comparison",
+    "Certificate": "analysis.certificate:Certificate",
+    "thresholds.Budget": "tuning.thresholds:Budget",
+    "thresholds.FalseAlarms": "tuning.thresholds:FalseAlarms",
+    "thresholds.Gain": "tuning.thresholds:Gain",
+    "thresholds.Precision": "tuning.thresholds:Precision",
+    "metrics.Accuracy": "analysis.metrics:Accuracy",
+    "metrics.ClassMetric": "analysis.metrics:ClassMetric",
+    "metrics.Costs": "analysis.metrics:Costs",
+    "metrics.Exact": "analysis.metrics:Exact",
+    "metrics.Recall": "analysis.metrics:Recall",
+    "cues.LowConfidence": "cues.low_confidence:LowConfidence",
+}
+
+_NAMES = {f"neurometa.{place}": name for name, place in BUILT_INS.items()}
+
+
+def name_of(kind: type) -> str | None:
+    """The stable name of a class, if it is built in."""
+    return _NAMES.get(f"{kind.__module__}:{kind.__qualname__}")
+
+
+def class_named(name: str) -> type:
+    if name not in BUILT_INS:
+        raise FormatError(
+            f"{name!r} is not built into this release. If a later one saved it, upgrade neurometa."
+        )
+    module, _, attribute = BUILT_INS[name].partition(":")
+    kind: type = getattr(import_module(f"neurometa.{module}"), attribute)
+    return kind
