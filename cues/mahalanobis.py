@@ -1,0 +1,94 @@
+"""Mahalanobis distance from the nearest class, and its relative form."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from neurometa.cues.points import PointCue
+from neurometa.errors import InputError
+from neurometa.support.arrays import Array, chunks
+
+# The least variance in any direction, as a share of the mean. Dead units have none.
+_VARIANCE_FLOOR = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """One Gaussian for each class, with one covariance. `means` are centred and whitened."""
+
+    centre: Array
+    whitening: Array
+    means: Array
+
+    @classmethod
+    def of(cls, points: Array, codes: Array, shrinkage: float | None) -> "Gaussians":
+        from sklearn.covariance import oas, shrunk_covariance
+
+        if shrinkage is not None and not 0 <= shrinkage <= 1:
+            raise InputError(f"shrinkage must be from 0 to 1, or None, not {shrinkage!r}.")
+        centre = points.mean(axis=0, dtype=np.float64)
+        residuals = points - centre
+        means = []
+        for code in np.unique(codes):
+            members = np.flatnonzero(codes == code)
+            means.append(residuals[members].mean(axis=0))
+            residuals[members] -= means[-1]
+        if shrinkage is None and len(points) > 1:
+            covariance = oas(residuals, assume_centered=True)[0]
+        else:
+            covariance = shrunk_covariance(residuals.T @ residuals / len(points), shrinkage or 0)
+        variances, directions = np.linalg.eigh(covariance)
+        floor = _VARIANCE_FLOOR * variances.mean() or 1.0
+        whitening = directions / np.sqrt(np.maximum(variances, floor))
+        return cls(centre, whitening, np.array(means) @ whitening)
+
+    def least_distance(self, points: Array) -> Array:
+        """The squared distance from each point to the nearest mean."""
+        result = np.empty(len(points))
+        half_lengths = np.einsum("kd,kd->k", self.means, self.means) / 2
+        for rows in chunks(len(points), sum(self.means.shape)):
+            white = (points[rows] - self.centre) @ self.whitening
+            white -= self.means[(white @ self.means.T - half_lengths).argmax(axis=1)]
+            result[rows] = np.einsum("nd,nd->n", white, white)
+        return result
+
+
+ClassesAndAll: TypeAlias = tuple[Gaussians, Gaussians]
+
+
+@dataclass
+class Mahalanobis(PointCue[Gaussians]):
+    """The least (x − μ)ᵀ Σ⁻¹ (x − μ) over the class means, in the manner of Lee et al. 2018.
+
+    The classes share Σ, which is shrunk towards a sphere by `shrinkage`. By default the amount is
+    estimated (Chen et al. 2010), so that it works with fewer rows than dimensions. Higher is more
+    suspect, and a row scores as its worst slot.
+    """
+
+    shrinkage: float | None = None
+
+    def _fit(self, points: Array, codes: Array) -> Gaussians:
+        return Gaussians.of(points, codes, self.shrinkage)
+
+    def _score(self, model: Gaussians, points: Array, codes: Array) -> Array:
+        return model.least_distance(points)
+
+
+@dataclass
+class RelativeMahalanobis(PointCue[ClassesAndAll]):
+    """`Mahalanobis`, less the distance under one Gaussian for all, after Ren et al. 2021.
+
+    Directions that tell no classes apart cancel, which suits input that is only a little
+    unfamiliar. Higher is more suspect, and a row scores as its worst slot.
+    """
+
+    shrinkage: float | None = None
+
+    def _fit(self, points: Array, codes: Array) -> ClassesAndAll:
+        by_class = Gaussians.of(points, codes, self.shrinkage)
+        return by_class, Gaussians.of(points, np.zeros_like(codes), self.shrinkage)
+
+    def _score(self, model: ClassesAndAll, points: Array, codes: Array) -> Array:
+        by_class, overall = model
+        return np.asarray(by_class.least_distance(points) - overall.least_distance(points))

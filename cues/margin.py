@@ -1,0 +1,33 @@
+"""Margin: how near the runner-up came."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from neurometa.contracts import require_needs
+from neurometa.cues.base import SlotCue, from_logits, rivals, row_sums
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+
+
+@dataclass
+class Margin(SlotCue):
+    """1 − (p₁ − p₂), for the two likeliest classes: 0 when certain, and 1 for a tie.
+
+    Higher is more suspect, and a row scores as its closest slot. In the manner of margin
+    sampling (Scheffer et al. 2001).
+    """
+
+    head: str | None = None
+    needs: ClassVar[frozenset[str]] = frozenset({"probs"})
+
+    def score_slots(self, predictions: Predictions) -> dict[str, Array]:
+        require_needs(self, predictions)
+        return from_logits(predictions, self.head, _closeness)
+
+
+def _closeness(logits: Array, own: Array) -> Array:
+    _, _, odds = rivals(logits, own)
+    total = row_sums(odds)
+    return np.asarray((total + odds.max(axis=1)) / (1 + total))
