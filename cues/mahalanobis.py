@@ -66,6 +66,7 @@ class Mahalanobis(PointCue[Gaussians]):
     suspect, and a row scores as its worst slot.
     """
 
+    head: str | None = None
     shrinkage: float | None = None
 
     def _fit(self, points: Array, codes: Array) -> Gaussians:
@@ -83,6 +84,7 @@ class RelativeMahalanobis(PointCue[ClassesAndAll]):
     unfamiliar. Higher is more suspect, and a row scores as its worst slot.
     """
 
+    head: str | None = None
     shrinkage: float | None = None
 
     def _fit(self, points: Array, codes: Array) -> ClassesAndAll:

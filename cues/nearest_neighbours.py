@@ -19,6 +19,7 @@ class NearestNeighbours(PointCue[Index]):
     labels.
     """
 
+    head: str | None = None
     k: int = 10
 
     @property

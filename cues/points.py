@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -42,11 +42,15 @@ class PointCue(SlotCue, Generic[Model]):
     multi-label head. `absent_` lists, by head, the classes that it had no point for.
     """
 
-    head: str | None = None
     heads_: dict[str, Head] = field(default_factory=dict, init=False, repr=False)
     absent_: dict[str, list[Any]] = field(default_factory=dict, init=False, repr=False)
     widths_: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     models_: dict[str, Model] | None = field(default=None, init=False, repr=False)
+
+    if TYPE_CHECKING:
+        # Each cue declares the field itself, so that an adapter's detector can come first.
+        @property
+        def head(self) -> str | None: ...
 
     @property
     def needs(self) -> frozenset[str]:

@@ -33,9 +33,13 @@ def wrong_rows(predictions: Predictions, truth: Truth, heads: Iterable[str]) -> 
     return rows, pooled(wrong, np.logical_or)[rows]
 
 
+def can_compare(wrong: Array) -> bool:
+    return bool(min(wrong.sum(), (~wrong).sum()) >= _FEWEST)
+
+
 def advantage(scores: Array, baseline: Array, wrong: Array) -> float:
     """The rise in AUROC over the baseline, or 0 if chance could explain it (DeLong's test)."""
-    if min(wrong.sum(), (~wrong).sum()) < _FEWEST:
+    if not can_compare(wrong):
         return 0.0
     of_wrong, of_right = (
         _shares_below(scores, rows) - _shares_below(baseline, rows) for rows in (wrong, ~wrong)

@@ -21,6 +21,8 @@ class TrustScore(PointCue[SortedByClass]):
     suspect, and a row scores as its worst slot. A class that was never fitted on scores 1.
     """
 
+    head: str | None = None
+
     def _fit(self, points: Array, codes: Array) -> SortedByClass:
         order = np.argsort(codes, kind="stable")
         return Index.of(points[order]), codes[order]

@@ -1,0 +1,107 @@
+"""The error predictor: a model of when the model is wrong."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from neurometa.contracts import Cue, knowledge_of, require_fitted, require_needs
+from neurometa.cues.base import pooled
+from neurometa.cues.learned import Features, Logistic, Table
+from neurometa.cues.panel import checked_cues, joint_needs
+from neurometa.cues.selection import advantage, can_compare, labelled_heads, wrong_rows
+from neurometa.knowledge import Knowledge
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+from neurometa.support.splits import folds
+from neurometa.truth import labelled
+
+
+@dataclass
+class ErrorPredictor:
+    """The probability that a label is wrong, by logistic regression. Higher is more suspect.
+
+    A slot's features are its predicted class, whatever the scores, the other heads and the
+    embeddings can tell, and any further `cues`. Features that learn are scored out of fold
+    (stacking, Wolpert 1992). A row scores 1 − Π(1 − p) over its slots.
+
+    The model is kept only if cross-validation shows that it finds errors better than plain
+    confidence does. Otherwise `learned` is false, and the scores are those of `LowConfidence`.
+    """
+
+    head: str | None = None
+    cues: Sequence[Cue] = ()
+    _: KW_ONLY
+    seed: int = 0
+    heads_: tuple[str, ...] | None = field(default=None, init=False, repr=False)
+    models_: dict[str, tuple[Features, Logistic]] = field(
+        default_factory=dict, init=False, repr=False
+    )
+    advantage_: float = field(default=0.0, init=False, repr=False)
+    """The cross-validated rise in AUROC over plain confidence, and 0 if none was shown."""
+
+    @property
+    def learned(self) -> bool:
+        """Whether the model beat plain confidence, and is in use."""
+        require_fitted(self, "heads_")
+        return bool(self.models_)
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """Once it is fitted, only what the features in use need."""
+        used = [cue for features, _ in self.models_.values() for cue in features.panel.cues]
+        return joint_needs(used if self.heads_ else checked_cues(self.cues)) | {"confidence"}
+
+    @property
+    def knowledge(self) -> Knowledge | None:
+        return knowledge_of(*checked_cues(self.cues))
+
+    def fit(self, predictions: Predictions, labels: Any = None) -> Self:
+        self.heads_, self.models_, self.advantage_ = None, {}, 0.0
+        require_needs(self, predictions)
+        predictions, truth = labelled(predictions, labels)
+        heads = labelled_heads(predictions, truth, self.head)
+        rows, wrong = wrong_rows(predictions, truth, heads)
+        if can_compare(wrong):
+            features, tables, held_out = {}, {}, []
+            for name in heads:
+                features[name], tables[name] = Features.fitted(
+                    name, checked_cues(self.cues), predictions, truth, self.seed
+                )
+                held_out.append(self._held_out(tables[name], predictions, truth.codes[name], name))
+            baseline = sum(predictions.log_confidence(name) for name in heads)
+            scores = -pooled(held_out, np.add)[rows], -np.asarray(baseline)[rows]
+            self.advantage_ = advantage(*scores, wrong)
+            for name in heads if self.advantage_ else ():
+                model = _fitted(tables[name], predictions.codes(name), truth.codes[name])
+                self.models_[name] = features[name], model
+        self.heads_ = tuple(heads)
+        return self
+
+    def score(self, predictions: Predictions) -> Array:
+        return np.asarray(-np.expm1(pooled(self._log_right(predictions).values(), np.add)))
+
+    def score_slots(self, predictions: Predictions) -> dict[str, Array]:
+        return {name: -np.expm1(logs) for name, logs in self._log_right(predictions).items()}
+
+    def _log_right(self, predictions: Predictions) -> dict[str, Array]:
+        require_fitted(self, "heads_")
+        require_needs(self, predictions)
+        if not self.learned:
+            return {name: predictions.scores(name).log_confidence() for name in self.heads_ or ()}
+        return {
+            name: model.log_chance_against(features.of(predictions))
+            for name, (features, model) in self.models_.items()
+        }
+
+    def _held_out(self, table: Table, predictions: Predictions, true: Array, head: str) -> Array:
+        log_right, own = np.empty(true.shape), predictions.codes(head)
+        for others, rows in folds(len(predictions), predictions.groups, self.seed):
+            model = _fitted(table[others], own[others], true[others])
+            log_right[rows] = model.log_chance_against(table[rows])
+        return log_right
+
+
+def _fitted(table: Table, own: Array, true: Array) -> Logistic:
+    return Logistic.fitted(table[true >= 0], (own != true)[true >= 0])
