@@ -1,0 +1,1 @@
+"""The report on an audit: as terminal text, as JSON, and as one self-contained HTML file."""

@@ -1,0 +1,211 @@
+"""Sections on the correction: how to gate it, where its gain is lost, its rules and its rows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neurometa.analysis.diagnosis import BASELINE
+from neurometa.analysis.gains import OUT_OF_REACH
+from neurometa.analysis.report import wording
+from neurometa.analysis.report.charts import Chart, Series
+from neurometa.analysis.report.page import Card, Gallery, Grid, Section, Tag
+from neurometa.analysis.report.thumbnails import thumbnail
+from neurometa.analysis.report.wording import count, metric_value, percent, several
+from neurometa.analysis.results import Undefined
+from neurometa.analysis.slices import metadata
+
+if TYPE_CHECKING:
+    from neurometa.analysis.audit import Audit
+
+_EXAMPLES = 6
+_SLOTS_NAMED = 4
+_RATES = {
+    "catch": ("cue", "catches an error", "at least"),
+    "false_alarm": ("cue", "fires on a right row", "at most"),
+    "repair": ("reasoner", "fixes an error sent to it", "at least"),
+    "breakage": ("reasoner", "breaks a right row sent to it", "at most"),
+}
+
+
+def strategies(audit: "Audit") -> Section:
+    title, found, metric = "When to correct", audit.strategies, audit.metric
+    if found.reason:
+        return Section(title, wording.undefined(found.reason))
+    if not audit.diagnosis.could_act:
+        return Section(title, "The reasoner leaves every row as it is, so no gate can matter.")
+    names = {"cue": f"cue-gated ({audit.diagnosis.cue_name or 'no cue'})", "oracle": "oracle-gated"}
+    rows = [
+        [
+            names.get(name, name),
+            metric_value(metric, each.value),
+            count(each.fixed),
+            count(each.broken),
+            *(
+                ["", ""]
+                if name == "never"
+                else [wording.interval(metric, each.interval), Tag(each.verdict)]
+            ),
+            count(each.sent),
+        ]
+        for name, each in found.items()
+    ]
+    always, oracle = (metric_value(metric, found[name].value) for name in ("always", "oracle"))
+    text = f"Correcting every row gives {always}, and correcting only the model's errors {oracle}."
+    if cued := found.get("cue"):
+        share = percent(cued.sent / len(audit.outcome))
+        text += f" The cue sends {share} of the rows, and gives {metric_value(metric, cued.value)}."
+    columns = ["correct", str(metric), "fixed", "broken", "change", "verdict", "cost (rows sent)"]
+    return Section(
+        title,
+        text,
+        [Grid(columns, rows)],
+        "The oracle is a perfect error detector: it fires on exactly the rows that are wrong.",
+    )
+
+
+def losses(audit: "Audit") -> Section | None:
+    counts = audit.breakdown
+    if isinstance(counts, Undefined) or not audit.diagnosis.could_act:
+        return None
+    missed = f"{counts.missed:,} were missed"
+    if counts.missed_but_repairable:
+        missed += f" (the reasoner could have fixed {counts.missed_but_repairable:,})"
+    text = (
+        f"Of {several(counts.errors, 'wrong row')}, {missed}, {counts.not_repaired:,} were caught "
+        f"but not repaired, and {counts.fixed:,} were fixed. Of "
+        f"{several(counts.false_alarms, 'right row')} flagged, {counts.broken:,} were broken."
+    )
+    rows = []
+    for name, rate in audit.break_even.items():
+        part, event, direction = _RATES[name]
+        needed = percent(rate.break_even)
+        if not isinstance(needed, Undefined):
+            is_free = rate.break_even == (direction == "at most")
+            needed = "any" if is_free else f"{direction} {needed}"
+        elif rate.break_even is OUT_OF_REACH:
+            needed = "out of reach"
+        rows.append([f"the {part} {event}", percent(rate.now), needed])
+    return Section(
+        "Where the gain is lost",
+        text,
+        [Grid(["how often", "now", "to break even"], rows), *_gain_chart(audit)],
+        "Each break-even rate holds the other three where they are. The curve is for "
+        "understanding: a threshold picked from it has not been tested.",
+    )
+
+
+def rules(audit: "Audit") -> Section | None:
+    uses = audit.rules
+    if not uses:
+        return None
+    rows = [
+        [
+            name,
+            count(use.model_breaks),
+            percent(use.wrong_if_broken),
+            count(use.fixed),
+            count(use.broken),
+            count(use.truth_breaks),
+        ]
+        for name, use in list(uses.items())[: wording.MOST_ROWS]
+    ]
+    by_model = sum(use.model_breaks > 0 for use in uses.values())
+    by_truth = sum(use.truth_breaks > 0 for use in uses.values())
+    text = (
+        f"The model breaks {by_model:,} of {several(len(uses), 'rule')}. "
+        f"The true labels break {by_truth or 'none'}."
+    )
+    columns = ["rule", "model breaks it", "of those, wrong", "fixed", "broken", "truth breaks it"]
+    return Section("Which rules fire", text, [Grid(columns, rows, total=len(uses))])
+
+
+def examples(audit: "Audit") -> Section | None:
+    changes = audit.diagnosis.changes
+    galleries = [
+        Gallery(caption, [_card(audit, row) for row in _spread(rows)], tone)
+        for caption, tone, rows in [
+            ("Fixed", "helps", np.flatnonzero(changes > 0).tolist()),
+            ("Broken", "harms", np.flatnonzero(changes < 0).tolist()),
+        ]
+        if rows
+    ]
+    if not galleries:
+        return None
+    first = [
+        f"{each.caption}, {each.cards[0].title}: {each.cards[0].lines[0]}." for each in galleries
+    ]
+    return Section("Examples", " ".join(first), galleries)
+
+
+def slices(audit: "Audit") -> Section | None:
+    grids, harmed = [], []
+    for name, values in metadata(audit.all_rows[0]).items():
+        found = audit.by_slice(values)
+        harmed += [f"{name} = {value}" for value, each in found.items() if each.verdict == "harms"]
+        rows = [
+            [
+                str(value),
+                count(each.rows),
+                metric_value(audit.metric, each.before),
+                metric_value(audit.metric, each.after),
+                wording.interval(audit.metric, each.interval),
+                Tag(each.verdict),
+            ]
+            for value, each in found.items()
+        ]
+        grids.append(Grid([name, "rows", "before", "after", "change", "verdict"], rows))
+    text = (
+        f"The correction harms {', '.join(harmed)}."
+        if harmed
+        else "No slice is shown to be harmed."
+    )
+    return Section("By slice", text, grids) if grids else None
+
+
+def row_name(audit: "Audit", position: int) -> str:
+    """What to call one of the rows that were passed in."""
+    ids = audit.all_rows[0].ids
+    return f"row {position}" if ids is None else f"row {position} ({ids[position]})"
+
+
+def _gain_chart(audit: "Audit") -> list[Chart]:
+    curve = audit.gain_curve
+    if isinstance(curve, Undefined):
+        return []
+    labels = [f"threshold {cut:.4g}" for cut in curve.threshold]
+    series = [
+        Series(audit.diagnosis.cue_name or BASELINE, curve.sent, curve.gain, "joined", labels)
+    ]
+    if cued := audit.strategies.get("cue"):
+        sent, gain = cued.sent / len(audit.outcome), cued.value - audit.before
+        series.append(Series("the corrector's threshold", [sent], [gain], "points"))
+    return [
+        Chart(
+            "Gain against threshold",
+            "rows above the threshold",
+            f"change in {audit.metric}",
+            series,
+            percent=(True, wording.is_share(audit.metric)),
+        )
+    ]
+
+
+def _spread(rows: list[int]) -> list[int]:
+    """A few rows from all over, since files are often sorted by class."""
+    return rows[:: max(1, len(rows) // _EXAMPLES)][:_EXAMPLES]
+
+
+def _card(audit: "Audit", row: int) -> Card:
+    truths = []
+    for name in audit.heads:
+        head, true = audit.truth.heads[name], audit.truth.codes[name][row].ravel()
+        old, new = (o.codes_of(name)[row].ravel() for o in (audit.diagnosis.model, audit.outcome))
+        slots = np.flatnonzero((true >= 0) & ((old != true) | (new != true)))
+        truths += [f"{head.slot_name(slot)} = {head.classes[true[slot]]}" for slot in slots]
+    lines = [audit.outcome.explanation(row).summary]
+    if truths:
+        lines.append(
+            f"truth: {', '.join(truths[:_SLOTS_NAMED])}{', …' * (len(truths) > _SLOTS_NAMED)}"
+        )
+    position = int(audit.positions[row])
+    return Card(row_name(audit, position), lines, thumbnail(audit.images, position))

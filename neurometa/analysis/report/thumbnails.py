@@ -1,0 +1,57 @@
+"""Small pictures of rows, as data URLs. Only the rows that the report shows are ever read."""
+
+import base64
+import io
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from neurometa.errors import InputError
+from neurometa.support.arrays import Array, to_numpy
+
+_LARGEST = (480, 96)
+_CHANNELS = (1, 3, 4)
+
+
+def thumbnail(images: Any, row: int) -> str | None:
+    """From a file, a PIL image, an array, a tensor, or a dataset's (image, label) pair."""
+    if images is None:
+        return None
+    from PIL import Image
+
+    source = images[row]
+    if isinstance(source, tuple):
+        source = source[0]
+    if isinstance(source, str | PathLike):
+        try:
+            with Image.open(source) as file:
+                picture = file.convert("RGB")
+        except OSError as error:
+            raise InputError(f"Cannot read the image of row {row}: {error}.") from error
+    elif isinstance(source, Image.Image):
+        picture = source.convert("RGB")
+    else:
+        picture = Image.fromarray(_pixels(to_numpy(source, "the images"), row))
+    picture.thumbnail(_LARGEST)
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def _pixels(array: Array, row: int) -> Array:
+    """Bytes, with channels last. Several pictures of one row, as of its slots, go side by side."""
+    if array.ndim not in (2, 3, 4) or not array.size or array.dtype.kind not in "fiub":
+        raise InputError(
+            f"The image of row {row} must be a file, a PIL image or an array of pixels, not "
+            f"{array.dtype} values of shape {array.shape}."
+        )
+    if array.dtype != np.uint8:
+        # Normalised tensors have no fixed range, so each picture is stretched over its own.
+        values = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+        array = (255 * (values - values.min()) / (np.ptp(values) or 1)).round().astype(np.uint8)
+    if array.ndim == 4 or (array.ndim == 3 and not {*array.shape[::2]} & {*_CHANNELS}):
+        return np.hstack([_pixels(part, row) for part in array])
+    if array.ndim == 3 and array.shape[-1] not in _CHANNELS:
+        array = np.moveaxis(array, 0, -1)
+    return array[..., 0] if array.shape[2:] == (1,) else array

@@ -1,0 +1,34 @@
+"""What an automatic audit chose on its tuning rows, for the report on the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from neurometa.analysis.abstention import Rankings
+from neurometa.analysis.results import Undefined
+from neurometa.outcome import Outcome
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+from neurometa.truth import Truth
+
+
+@dataclass(frozen=True, eq=False)
+class Detectors:
+    """Cues that were fitted on the tuning rows, as detectors of errors on the held-out ones."""
+
+    scores: Mapping[str, Array | Undefined]
+    best: str | None
+    """The cue with the highest AUROC on the tuning rows, out of fold."""
+    flagged: Array | None
+    """Where it fires, if set to fire as often as the model errs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    predictions: Predictions
+    truth: Truth
+    """Of all the rows, for the analyses that involve no choice."""
+    held_out: Array
+    detectors: Detectors
+    rankings: Rankings
+    certified: Outcome | None
+    """The corrector's answers on the held-out rows, if it has a `min_precision`."""
