@@ -1,6 +1,6 @@
 """Reading predictions, writing outcomes, and saving correctors."""
 
-from neurometa.files.npz import read_predictions as read
-from neurometa.files.npz import write_outcome as write
+from neurometa.files.reading import from_frame, read
+from neurometa.files.writing import to_frame, write
 
-__all__ = ["read", "write"]
+__all__ = ["from_frame", "read", "to_frame", "write"]

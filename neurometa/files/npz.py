@@ -1,21 +1,23 @@
-"""Predictions and outcomes as `.npz` files, which never hold pickles."""
+"""Predictions from `.npz` and `.npy` files, which never hold pickles."""
 
 import json
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
+from neurometa.files.options import ReadOptions, one_model_id
 from neurometa.knowledge import Head, Knowledge
-from neurometa.outcome import Outcome
 from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble, sole_head
 from neurometa.scores import Form
 from neurometa.storage import MODEL_SEPARATOR
 from neurometa.support import npz
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.atomic import PathLike
 from neurometa.truth import labelled
 
@@ -24,38 +26,44 @@ _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "value
 _ROW_FIELDS = ("embeddings", "groups", "ids", "model_id", "format")
 
 
-def read_predictions(
-    path: PathLike, knowledge: Knowledge | None = None
+def load_npy(path: PathLike, options: ReadOptions) -> dict[str, Array]:
+    """One bare array, and its labels, under the names that an `.npz` file would give them."""
+    array = _bare_array(path)
+    form = options.get("form") or ("pred" if array.dtype.kind != "f" else None)
+    if form not in _FORMS:
+        raise InputError(
+            f"{path} does not say what its numbers are, and that is never guessed. "
+            "Pass `form` as 'logits', 'probs' or 'pred'."
+        )
+    arrays = {str(form): array}
+    if (labels := options.get("labels")) is not None:
+        is_file = isinstance(labels, str | os.PathLike)
+        arrays["labels"] = _bare_array(labels) if is_file else to_numpy(labels, "the labels")
+    return arrays
+
+
+def from_arrays(
+    arrays: Mapping[str, Array], knowledge: Knowledge | None, options: ReadOptions
 ) -> tuple[Predictions, dict[str, Array] | None]:
-    """The predictions in a file, and its true labels, or None if it has none."""
-    arrays = npz.load(path)
-    try:
-        predictions, labels = _from_arrays(arrays, knowledge)
-        if not labels:
-            return predictions, None
-        predictions, truth = labelled(predictions, labels)
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
+    """The predictions in the arrays of a file, and its true labels, or None if it has none."""
+    stated = {**arrays}
+    own_id = str(arrays["model_id"]) if "model_id" in arrays else None
+    if model_id := one_model_id([options.get("model_id"), own_id]):
+        stated["model_id"] = np.array(model_id)
+    predictions, labels = _from_arrays(stated, knowledge, options.get("classes"))
+    if not labels:
+        return predictions, None
+    predictions, truth = labelled(predictions, labels)
     return predictions, truth.labels
 
 
-def write_outcome(path: PathLike, outcome: Outcome) -> None:
-    arrays: dict[str, Array] = {}
-    for field, by_head in [
-        ("pred", outcome.labels),
-        ("hidden", outcome.hidden),
-        ("general", outcome.general),
-    ]:
-        arrays |= {f"{name}.{field}": values for name, values in by_head.items()}
-    for field in ("status", "accepted", "confidence", "valid_mass", "fired", "score", "optimal"):
-        arrays[field] = getattr(outcome, field)
-    ids = outcome.predictions.ids
-    arrays["ids"] = np.arange(len(outcome)) if ids is None else ids
-    npz.store(path, arrays)
+def _bare_array(path: PathLike) -> Array:
+    with Path(path).open("rb") as file:
+        return npz.read_array(file, Path(path).stat().st_size, str(path))
 
 
 def _from_arrays(
-    arrays: Mapping[str, Array], knowledge: Knowledge | None
+    arrays: Mapping[str, Array], knowledge: Knowledge | None, stated_classes: Any = None
 ) -> tuple[Predictions, dict[str, Array]]:
     fields: dict[str, dict[str, Array]] = defaultdict(dict)
     models: dict[str, dict[str, Array]] = defaultdict(dict)
@@ -68,7 +76,7 @@ def _from_arrays(
         elif key in _ROW_FIELDS:
             continue
         elif field in _HEAD_FIELDS:
-            fields[field][head or sole_head(knowledge)] = array
+            fields[field][head] = array
         else:
             message = (
                 f"Ignoring the unknown array {key!r}. {suggest(field, _HEAD_FIELDS + _ROW_FIELDS)}"
@@ -76,11 +84,20 @@ def _from_arrays(
             warnings.warn(message, NeurometaWarning, stacklevel=3)
     context |= {name: _from_arrays(inner, None)[0] for name, inner in models.items()}
 
+    _name_the_unnamed(fields, knowledge)
     heads = {name: _declared(name, spec) for name, spec in fields["spec"].items()}
     classes: dict[str, Any] = {name: head.classes for name, head in heads.items()} | fields[
         "classes"
     ]
     outputs = _outputs(fields)
+    if stated_classes is not None:
+        is_by_head = isinstance(stated_classes, Mapping)
+        named = stated_classes if is_by_head else dict.fromkeys(outputs, stated_classes)
+        for name in named.keys() & classes.keys():
+            raise InputError(
+                f"The file already names the classes of {name!r}: leave out `classes`."
+            )
+        classes |= named
     embeddings: dict[str | None, Array] = {**fields["embeddings"]}  # type: ignore[dict-item]
     if "embeddings" in arrays:
         is_per_slot = arrays["embeddings"].ndim > 2 and len(outputs) == 1
@@ -101,6 +118,17 @@ def _from_arrays(
     if DEFAULT_HEAD in labels and DEFAULT_HEAD not in predictions.heads:
         labels[predictions.head().name] = labels.pop(DEFAULT_HEAD)
     return _with_undeclared_truth(predictions, labels), labels
+
+
+def _name_the_unnamed(fields: Mapping[str, dict[str, Array]], knowledge: Knowledge | None) -> None:
+    """Arrays with no prefix belong to the file's only head."""
+    scored = {name for field in _FORMS for name in fields.get(field, ())}
+    for field, by_head in fields.items():
+        if "" in by_head and "" not in scored and len(scored) > 1:
+            raise InputError(f"`{field}` must name one of the heads {sorted(scored)}.")
+        if "" in by_head:
+            name = sole_head(knowledge) if "" in scored or not scored else min(scored)
+            by_head[name] = by_head.pop("")
 
 
 def _outputs(fields: Mapping[str, Mapping[str, Array]]) -> dict[str, tuple[Form, Any, Any]]:

@@ -1,17 +1,245 @@
-"""Reading text files and small tables."""
+"""Text files and delimited tables, as editors and spreadsheets save them."""
 
+import codecs
 import csv
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TextIO, TypeAlias
 
+from neurometa.errors import FormatError, InputError, NeurometaWarning
 from neurometa.support.atomic import PathLike
+from neurometa.support.spelling import composed, loose, require_one_spelling
+
+Record: TypeAlias = tuple[int, list[str]]
+"""The number of the line on which a row ends, and its cells."""
+
+PADDING = " \t\n\u00a0\u2007\u202f\u3000\u200b\ufeff\0"
+"""What is stripped from both ends of a cell."""
+
+_SEPARATORS = ",;\t|"
+_LINES_SEARCHED = 50
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a spreadsheet or another zip file",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\x1f\x8b": "compressed with gzip",
+    b"PAR1": "a Parquet file",
+    b"\x93NUMPY": "an .npy file",
+}
 
 
 def read_text(path: PathLike) -> str:
-    """The text of a file."""
-    return Path(path).read_text(encoding="utf-8-sig")
+    """The text of a file, with plain line ends and plain spaces."""
+    with _opened(path, _encoding_of(path)) as file:
+        return composed(file.read()).replace("\u00a0", " ")
 
 
-def read_table(path: PathLike) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-    """The header and the rows of a small table, every cell as text."""
-    header, *rows = (tuple(row) for row in csv.reader(read_text(path).splitlines()) if row)
+def read_table(
+    path: PathLike, expected: Sequence[str] = ()
+) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """The header and the rows of a small table, every cell as text.
+
+    `expected` column names, in lower case, help to find the header below a title.
+    """
+    sheet = Sheet.find(path, lambda cells: sum(loose(cell) in expected for cell in cells))
+    named = [column for column, name in enumerate(sheet.header) if name]
+    with sheet.body() as lines:
+        records = list(sheet.rows(lines, sheet.header_line))
+    header = tuple(composed(sheet.header[column]) for column in named)
+    rows = [tuple(composed(cells[column]) for column in named) for _, cells in records]
+    # Tables that were pasted together repeat their header.
+    rows = [row for row in rows if row != header]
+    for column, name in enumerate(header):
+        cells = dict.fromkeys(row[column] for row in rows)
+        if not expected or loose(name) in expected:
+            remedy = "list the rows in the knowledge itself"
+            require_one_spelling(cells, f"column {name!r} of {path}", remedy)
+    if _is_data(header, rows):
+        raise InputError(
+            f"{path} needs a header: line {sheet.header_line}, {list(header)}, looks like data."
+        )
     return header, rows
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """How a delimited file is laid out."""
+
+    path: PathLike
+    encoding: str
+    separator: str
+    header: tuple[str, ...]
+    header_line: int
+
+    @classmethod
+    def find(
+        cls,
+        path: PathLike,
+        recognised: Callable[[list[str]], int],
+        separator: str | None = None,
+        encoding: str | None = None,
+    ) -> "Sheet":
+        """The header is the row with the most `recognised` names, or else the first full one."""
+        if separator is not None and len(separator) != 1:
+            raise InputError(f"The separator must be one character, not {separator!r}.")
+        encoding = encoding or _encoding_of(path)
+        with _opened(path, encoding) as file:
+            lines = list(islice(file, _LINES_SEARCHED))
+        hint = lines[0].strip('"\n') if lines else ""
+        if hint[:-1].casefold() == "sep=":
+            separator, lines[0] = separator or hint[-1], "\n"
+        readings = {each: _sample(lines, each) for each in separator or _SEPARATORS}
+        candidates = [(each, *record) for each in readings for record in readings[each]]
+        if not candidates:
+            raise FormatError(f"{path} is empty.")
+        separator, line, cells = max(candidates, key=lambda c: (recognised(c[2]), _filled(c[2])))
+        if not recognised(cells):
+            separator = max(readings, key=lambda each: _regularity(readings[each]))
+            line, cells = _first_full(readings[separator])
+        return cls(path, encoding, separator, tuple(cells), line)
+
+    @contextmanager
+    def body(self) -> Iterator[Iterator[str]]:
+        """The lines below the header."""
+        with _opened(self.path, self.encoding) as file:
+            yield islice(file, self.header_line, None)
+
+    def rows(self, lines: Iterable[str], lines_before: int) -> Iterator[Record]:
+        """The rows that are not empty, each as wide as the header."""
+        width = len(self.header)
+        needed = max(column for column, name in enumerate(self.header) if name) + 1
+        try:
+            for line, cells in _records(lines, self.separator, lines_before):
+                if len(cells) < needed or any(cells[width:]):
+                    advice = " Put quotes round any cell that holds one." * (len(cells) > width)
+                    raise csv.Error(
+                        f"line {line} has {len(cells)} cells, but the header on line "
+                        f"{self.header_line} has {needed}. The separator is {self.separator!r}."
+                        + advice
+                    )
+                yield line, (cells + [""] * width)[:width]
+        except csv.Error as error:
+            raise FormatError(f"{self.path}: {error}") from None
+
+
+def _records(lines: Iterable[str], separator: str, lines_before: int) -> Iterator[Record]:
+    is_exhausted = False
+
+    def watched() -> Iterator[str]:
+        nonlocal is_exhausted
+        yield from lines
+        is_exhausted = True
+
+    reader = csv.reader(watched(), delimiter=separator, skipinitialspace=True)
+    line = lines_before
+    while True:
+        try:
+            row = next(reader, None)
+        except csv.Error as error:
+            raise csv.Error(f"line {line + 1} may have an unclosed quote ({error}).") from None
+        if row is None:
+            return
+        # The reader only runs out of lines within a row if a quote is still open.
+        if is_exhausted:
+            raise csv.Error(f"a quote on line {line + 1} is never closed.")
+        line = lines_before + reader.line_num
+        cells = [cell.strip(PADDING) for cell in row]
+        if any(cells) and not (_filled(cells) == 1 and cells[0].startswith("```")):
+            yield line, cells
+
+
+def _sample(lines: list[str], separator: str) -> list[Record]:
+    """Each line read alone, so that a stray quote in a title cannot hide the header."""
+    sample: list[Record] = []
+    for before, line in enumerate(lines):
+        try:
+            sample += _records([line], separator, before)
+        except csv.Error:
+            continue
+    return sample
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _regularity(records: list[Record]) -> tuple[bool, int, int]:
+    """Whether a separator splits most rows, how many of them it splits alike, and into how many."""
+    widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
+    width, rows = widths.most_common(1)[0] if widths else (1, 0)
+    is_split = (bool(records) and len(records[-1][1]) > 1) or 2 * rows >= len(records) > 0
+    return is_split, rows if is_split else len(records), width if is_split else -width
+
+
+def _first_full(records: list[Record]) -> Record:
+    counts = Counter(_filled(cells) for _, cells in records)
+    usual = max(counts, key=lambda filled: (filled > 1, counts[filled], filled))
+    # pandas leaves the name of its index empty.
+    full = [(line, cells) for line, cells in records if _filled(cells[1:]) + 1 >= usual]
+    return next((record for record in full if not _is_remark(record[1])), full[0])
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].startswith("# ") or cells[0].endswith(":")
+
+
+def _is_data(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> bool:
+    # pandas numbers unnamed columns from 0.
+    if header == tuple(map(str, range(len(header)))):
+        return False
+    recurs = any(name == row[column] for row in rows for column, name in enumerate(header))
+    return recurs or all(name.isdecimal() for name in header)
+
+
+def _encoding_of(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        start = file.read(1024)
+        for mark, kind in _NOT_TEXT.items():
+            if start.startswith(mark):
+                raise FormatError(f"{path} is {kind}, not text. Save it as plain UTF-8 text.")
+        for mark, encoding in _MARKS.items():
+            if start.startswith(mark):
+                return encoding
+        for offset, encoding in [(1, "utf-16-le"), (0, "utf-16-be")]:
+            if start[offset::2].count(0) > len(start) / 4:
+                return encoding
+        file.seek(0)
+        try:
+            for _ in codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), "utf-8"):
+                pass
+        except UnicodeDecodeError:
+            warnings.warn(
+                f"{path} is not UTF-8, so it is read as Windows-1252. If names come out wrong, "
+                "save it as UTF-8.",
+                NeurometaWarning,
+                stacklevel=2,
+            )
+            return "cp1252"
+    return "utf-8"
+
+
+@contextmanager
+def _opened(path: PathLike, encoding: str) -> Iterator[TextIO]:
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}.") from None
+    try:
+        with Path(path).open(encoding=encoding) as file:
+            yield file
+    except UnicodeError as error:
+        raise FormatError(
+            f"{path} is not text in the encoding {encoding} ({error}). Save it as UTF-8."
+        ) from error

@@ -1,0 +1,157 @@
+"""What each command does. The docstrings are the lines of `neurometa --help`."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from neurometa import auto
+from neurometa.analysis.audit import Audit
+from neurometa.cli.paths import check_outputs, knowledge_files
+from neurometa.corrector import Corrector
+from neurometa.errors import FormatError, InputError
+from neurometa.files.options import ReadOptions
+from neurometa.files.reading import read_for, stream_for
+from neurometa.files.vocabulary import typed
+from neurometa.files.writing import write_chunks
+from neurometa.knowledge import Knowledge
+from neurometa.outcome import STATUSES, Outcome
+from neurometa.predictions import Predictions
+
+
+def demo(options: Namespace) -> None:
+    """Train a small model, repair its mistakes, and show that this helped."""
+    check_outputs([options.report], [])
+    from neurometa.cli.demo import run
+
+    run(options.report, options.quick)
+
+
+def repair(options: Namespace) -> None:
+    """Give each row the most probable labels that satisfy the rules."""
+    from neurometa.reasoners.most_probable import MostProbable
+
+    knowledge = Knowledge.load(options.knowledge)
+    check_outputs([options.output], [options.predictions, *knowledge_files(options.knowledge)])
+    if not knowledge.rules:
+        raise InputError(f"{options.knowledge} has no rules to repair by.")
+    settings = _stated(
+        min_mass=options.min_mass, time_limit=options.time_limit, n_jobs=options.jobs
+    )
+    chunks = stream_for({}, options.predictions, knowledge, _reading(options), options.chunk_rows)
+    _write(options, MostProbable(knowledge, **settings).repair, chunks)
+
+
+def apply(options: Namespace) -> None:
+    """Run a saved corrector on new predictions."""
+    check_outputs([options.output], [options.predictions, options.corrector])
+    corrector = _loaded(options)
+    heads, knowledge = corrector.fitted.schema.heads, corrector.knowledge
+    chunks = stream_for(
+        heads, options.predictions, knowledge, _reading(options), options.chunk_rows
+    )
+    _write(options, corrector, chunks)
+
+
+def audit(options: Namespace) -> str | None:
+    """Find out, on labelled rows that chose nothing, whether a correction helps."""
+    knowledge = options.knowledge and Knowledge.load(options.knowledge)
+    inputs = [options.predictions, options.labels, options.corrector]
+    outputs = [options.report, options.json, options.save]
+    check_outputs(outputs, [*inputs, *knowledge_files(options.knowledge)])
+    corrector = options.corrector and _to_check_again(options, knowledge)
+    min_precision = corrector.min_precision if corrector else options.min_precision
+    if "certified" in options.require and min_precision is None:
+        raise InputError("`--require certified` needs --min-precision, or a corrector that has it.")
+
+    heads = corrector.fitted.schema.heads if corrector else {}
+    knowledge = (corrector and corrector.knowledge) or knowledge
+    reading = _reading(options, labels=options.labels)
+    predictions, labels = read_for(heads, options.predictions, knowledge, reading)
+    if labels is None:
+        raise InputError(
+            f"{options.predictions} has no true labels, which an audit needs: a `label` column "
+            "(or --column label=NAME), HEAD.labels in an .npz file, or --labels beside an .npy."
+        )
+    settings = _stated(
+        metric=options.metric,
+        delta=options.delta,
+        min_precision=options.min_precision,
+        seed=options.seed,
+    )
+    result = auto.audit(predictions, labels, corrector, **settings)
+
+    print(result)
+    if options.report:
+        result.to_html(options.report)
+    if options.json:
+        result.to_json(options.json)
+    if options.save:
+        result.corrector.save(options.save)
+    for path in filter(None, outputs):
+        print(f"Wrote {path}")
+    return _unmet(options.require, result)
+
+
+def _stated(**settings: object) -> dict[str, Any]:
+    """The settings that were given, so that the library's defaults hold for the others."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _reading(options: Namespace, labels: object = None) -> ReadOptions:
+    names = options.classes and [name.strip() for name in options.classes.split(",")]
+    return ReadOptions(
+        columns=dict(options.column) or None,
+        classes=typed(names) if names else None,
+        model_id=options.model_id,
+        separator="\t" if options.separator in ("\\t", "tab") else options.separator,
+        encoding=options.encoding,
+        form=options.form,
+        labels=labels,
+    )
+
+
+def _loaded(options: Namespace) -> Corrector:
+    try:
+        return Corrector.load(options.corrector, trusted=options.trusted)
+    except FormatError as error:
+        raise FormatError(str(error).replace("`trusted=True`", "--trusted")) from None
+
+
+def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Corrector:
+    if options.save or options.min_precision is not None:
+        raise InputError(
+            "--corrector checks a corrector as it is. To fit one, with --save or "
+            "--min-precision, leave --corrector out."
+        )
+    corrector = _loaded(options)
+    if knowledge and corrector.knowledge and knowledge != corrector.knowledge:
+        raise InputError(
+            f"{options.corrector} holds other knowledge than {options.knowledge}. "
+            "Leave out --knowledge to check it, or --corrector to fit a new one."
+        )
+    return corrector
+
+
+def _unmet(required: list[str], result: Audit) -> str | None:
+    if "helps" in required and result.verdict != "helps":
+        return f"Required `helps`, but the verdict is `{result.verdict}`."
+    if "certified" in required and not (result.certificate and result.certificate.certified):
+        return "Required `certified`, but the precision is not certified on these rows."
+    return None
+
+
+def _write(
+    options: Namespace, correct: Callable[[Predictions], Outcome], chunks: Iterable[Predictions]
+) -> None:
+    counts = np.zeros(len(STATUSES), dtype=int)
+
+    def outcomes() -> Iterator[Outcome]:
+        for outcome in map(correct, chunks):
+            counts[:] += np.bincount(outcome.status_codes, minlength=len(STATUSES))
+            yield outcome
+
+    write_chunks(options.output, outcomes())
+    tally = [f"{count:,} {status}" for status, count in zip(STATUSES, counts, strict=True) if count]
+    print(f"Wrote {options.output}: {', '.join(tally) or 'no rows'}.")

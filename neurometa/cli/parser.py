@@ -1,0 +1,116 @@
+"""The commands and their options. Each command's `run` returns what was required but not met."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+import neurometa
+from neurometa.cli import commands
+
+_STATUSES = "Exit status: 0 when done, 1 when --require is not met, 2 for bad input."
+_OUTPUT = "where to write the outcome: .npz, .csv, .tsv or .parquet"
+_TRUSTED = "run any code that the corrector's file holds (only if you trust whoever made it)"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="neurometa", description=neurometa.__doc__, epilog=_STATUSES)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {neurometa.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for run, add_options in [
+        (commands.demo, _demo),
+        (commands.repair, _repair),
+        (commands.audit, _audit),
+        (commands.apply, _apply),
+    ]:
+        command = subparsers.add_parser(
+            run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
+        )
+        command.set_defaults(run=run)
+        add_options(command)
+    return parser
+
+
+def _demo(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--report", type=Path, default=Path("report.html"), metavar="R.html", help="(%(default)s)")
+    add("--quick", action="store_true", help="train less, on fewer rows")
+
+
+def _repair(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_predictions(command)
+    add("--knowledge", type=Path, required=True, metavar="K", help="the heads and rules, in TOML")
+    _add_output(command)
+    add("--min-mass", type=float, metavar="P", help="abstain if the rules hold with less than this")
+    add("--time-limit", type=float, metavar="S", help="seconds for each row that needs a search")
+    add("--jobs", type=int, metavar="N", help="processes for such rows; -1 for one on each core")
+
+
+def _audit(command: ArgumentParser) -> None:
+    add = command.add_argument
+    command.epilog = _STATUSES
+    _add_predictions(command, with_labels=True)
+    add("--knowledge", type=Path, metavar="K", help="the heads and rules, in TOML")
+    add("--metric", metavar="M", help="such as exact (the default), accuracy:HEAD or f1:HEAD")
+    add("--min-precision", type=float, metavar="P", help="abstain until this is certified")
+    add("--delta", type=float, metavar="D", help="the chance of a false claim (0.05)")
+    add("--seed", type=int, metavar="N", help="decides which rows are held out (0)")
+    add("--corrector", type=Path, metavar="C.nm", help="check this one, and choose nothing")
+    add("--trusted", action="store_true", help=_TRUSTED)
+    add(
+        "--require",
+        choices=["helps", "certified"],
+        action="append",
+        default=[],
+        help="exit with 1 unless this is shown; may be repeated",
+    )
+    add("--report", type=Path, metavar="R.html", help="write the report here")
+    add("--json", type=Path, metavar="R.json", help="write the figures here")
+    add("--save", type=Path, metavar="C.nm", help="write the chosen corrector here")
+
+
+def _apply(command: ArgumentParser) -> None:
+    command.add_argument("corrector", type=Path, metavar="C.nm", help="a saved corrector")
+    _add_predictions(command)
+    _add_output(command)
+    command.add_argument("--trusted", action="store_true", help=_TRUSTED)
+
+
+def _add_predictions(command: ArgumentParser, with_labels: bool = False) -> None:
+    command.add_argument(
+        "predictions", type=Path, metavar="PREDICTIONS", help=".npz, .npy, CSV, TSV or Parquet"
+    )
+    add = command.add_argument_group("reading the predictions").add_argument
+    add(
+        "--column",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="USUAL=OWN",
+        help="name a column, as in label=answer or 'prob_*=score_*'; may be repeated",
+    )
+    add("--classes", metavar="A,B,C", help="name the classes that the file only numbers")
+    add("--model-id", metavar="ID", help="the model that made the predictions")
+    add("--separator", metavar="C", help="of a text file (found from the header)")
+    add("--encoding", metavar="E", help="of a text file (UTF-8, UTF-16 or Windows-1252)")
+    add("--form", choices=["logits", "probs", "pred"], help="what an .npy file holds")
+    if with_labels:
+        add("--labels", type=Path, metavar="L.npy", help="the true labels for an .npy file")
+
+
+def _add_output(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=_OUTPUT)
+    add("--chunk-rows", type=_positive, metavar="N", help="rows of a table to hold at a time")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    usual, _, own = text.partition("=")
+    if not usual or not own:
+        raise ArgumentTypeError(f"expected USUAL=OWN, such as label=answer, not {text!r}")
+    return usual, own
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)

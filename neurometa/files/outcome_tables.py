@@ -1,0 +1,115 @@
+"""Outcomes as Arrow tables, and those as CSV, TSV and Parquet."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from neurometa.files.writing import ROW_FIELDS
+from neurometa.knowledge import Head
+from neurometa.outcome import Outcome
+from neurometa.predictions import DEFAULT_HEAD
+from neurometa.support.arrays import Array, flat
+from neurometa.support.atomic import PathLike, atomic_write
+from neurometa.support.npz import without_objects
+
+# What spreadsheets run, in either character width and after any spaces. A bare number is harmless.
+_FORMULA = "^[\t\r]|^[\\s\u00a0\u3000]*[=+@\\-\uff1d\uff0b\uff20\uff0d]"
+_NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+
+
+def to_table(outcome: Outcome, first_row: int) -> Any:
+    """One row each. Without ids of their own, rows are numbered on from `first_row`."""
+    ids = outcome.predictions.ids
+    columns = {"id": first_row + np.arange(len(outcome)) if ids is None else ids}
+    heads = outcome.predictions.all_heads
+    for name, labels in outcome.labels.items():
+        if _reads_as_a_word(heads[name]):
+            columns[_title(heads[name], "pred")] = outcome.text(name)
+        else:
+            columns |= _by_slot(heads[name], "pred", labels)
+    for name, values in outcome.hidden.items():
+        columns |= _by_slot(heads[name], "hidden", values)
+    for name, nodes in outcome.general.items():
+        # Always text: the classes of one hierarchy may be numbers while its inner nodes are names.
+        as_text = np.ma.MaskedArray(np.ma.getdata(nodes).astype(str), np.ma.getmaskarray(nodes))
+        columns |= _by_slot(heads[name], "general", as_text)
+    columns |= {field: getattr(outcome, field) for field in ROW_FIELDS}
+    return pa.table({title: _arrow(values) for title, values in columns.items()})
+
+
+def write_table(path: PathLike, suffix: str, outcomes: Iterable[Outcome]) -> None:
+    """Chunks wait on disk until all are seen, since a late one may bring a new column."""
+    with atomic_write(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as spool:
+        schema, sizes = _spool(outcomes, spool)
+        tables = _unspooled(spool, schema, sizes)
+        if suffix == ".parquet":
+            writer = pyarrow.parquet.ParquetWriter(file, schema)
+        else:
+            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+            writer = pyarrow.csv.CSVWriter(
+                file, _inert(schema.empty_table()).schema, write_options=options
+            )
+            tables = map(_inert, tables)
+        with writer:
+            for table in tables:
+                writer.write_table(table)
+
+
+def _reads_as_a_word(head: Head) -> bool:
+    are_letters = all(len(str(value)) == 1 for value in head.classes if value != head.pad)
+    return len(head.shape) == 1 and are_letters
+
+
+def _title(head: Head, field: str, slot: int | None = None) -> str:
+    if slot is not None and head.attributes:
+        return f"{_title(head, field)}.{head.attributes[slot]}"
+    prefix = head.name if slot is None else head.slot_name(slot).replace(", ", ",")
+    return field if prefix == DEFAULT_HEAD else f"{prefix}.{field}"
+
+
+def _by_slot(head: Head, field: str, values: Array) -> dict[str, Array]:
+    return {_title(head, field, slot): column for slot, column in enumerate(flat(values).T)}
+
+
+def _arrow(values: Array) -> Any:
+    data, mask = without_objects(values)
+    data = data.astype(str) if data.dtype.kind == "S" else np.ascontiguousarray(data)
+    return pa.array(data, mask=np.array(mask) if mask.any() else None, from_pandas=True)
+
+
+def _spool(outcomes: Iterable[Outcome], spool: IO[bytes]) -> tuple[Any, list[int]]:
+    schema, sizes, rows = pa.schema([]), [], 0
+    for outcome in outcomes:
+        table = to_table(outcome, rows)
+        schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
+        start = spool.tell()
+        with pa.ipc.new_stream(spool, table.schema) as stream:
+            stream.write_table(table)
+        sizes.append(spool.tell() - start)
+        rows += len(outcome)
+    return pa.schema(sorted(schema, key=lambda field: field.name in ROW_FIELDS)), sizes
+
+
+def _unspooled(spool: IO[bytes], schema: Any, sizes: list[int]) -> Iterator[Any]:
+    spool.seek(0)
+    for size in sizes:
+        table = pa.ipc.open_stream(spool.read(size)).read_all()
+        yield pa.concat_tables([schema.empty_table(), table], promote_options="permissive")
+
+
+def _inert(table: Any) -> Any:
+    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
+    columns = [_escaped(c) if pa.types.is_string(c.type) else c for c in table.columns]
+    return pa.table(columns, names=_escaped(pa.array(table.column_names)).to_pylist())
+
+
+def _escaped(texts: Any) -> Any:
+    is_formula = pc.and_not(*(pc.match_substring_regex(texts, p) for p in (_FORMULA, _NUMBER)))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)

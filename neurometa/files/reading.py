@@ -1,0 +1,139 @@
+"""Predictions from any kind of file, whole or in chunks, and from data frames."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, Unpack
+
+from neurometa.errors import InputError, suggest
+from neurometa.files.npz import from_arrays, load_npy
+from neurometa.files.options import ReadOptions
+from neurometa.knowledge import Head, Knowledge
+from neurometa.predictions import Predictions
+from neurometa.support import npz
+from neurometa.support.arrays import Array
+from neurometa.support.atomic import PathLike
+from neurometa.support.delimited import Sheet
+
+Labelled: TypeAlias = tuple[Predictions, dict[str, Array] | None]
+
+_SUFFIXES = {
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods"], "text"),
+    ".npz": ".npz",
+    ".npy": ".npy",
+    ".parquet": "Parquet",
+}
+_MARKS = {b"PK\x03\x04": ".npz", b"\x93NUM": ".npy", b"PAR1": "Parquet"}
+_OWN_OPTIONS = {
+    "text": {"columns", "separator", "encoding"},
+    "Parquet": {"columns"},
+    ".npz": set(),
+    ".npy": {"form", "labels"},
+}
+
+
+def read(
+    path: PathLike, knowledge: Knowledge | None = None, **options: Unpack[ReadOptions]
+) -> Labelled:
+    """The predictions in a file, and its true labels, or None if it has none.
+
+    The file is `.npz`, `.npy`, CSV, TSV or Parquet.
+    """
+    return read_for({}, path, knowledge, options)
+
+
+def from_frame(
+    frame: Any,
+    knowledge: Knowledge | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    classes: Any = None,
+    model_id: str | None = None,
+) -> Labelled:
+    """`read`, for a DataFrame. Without a column of ids, an index of its own gives them."""
+    from neurometa.files import sources
+    from neurometa.files.tables import TableReader
+
+    reader = TableReader(knowledge, {}, columns or {}, classes, model_id)
+    [result] = reader.read(sources.of_frame(frame), with_truth=True)
+    return result
+
+
+def read_for(
+    expected: Mapping[str, Head], path: PathLike, knowledge: Knowledge | None, options: ReadOptions
+) -> Labelled:
+    """`read`, with the heads that a corrector was fitted on as a guide to the names in a table."""
+    [result] = _parts(expected, path, knowledge, options, is_whole=True, rows=None)
+    return result
+
+
+def stream_for(
+    expected: Mapping[str, Head],
+    path: PathLike,
+    knowledge: Knowledge | None,
+    options: ReadOptions,
+    rows: int | None = None,
+) -> Iterator[Predictions]:
+    """`read_for`, without the labels, and for tables only some `rows` at a time."""
+    parts = _parts(expected, path, knowledge, options, is_whole=False, rows=rows)
+    return (predictions for predictions, _ in parts)
+
+
+def _parts(
+    expected: Mapping[str, Head],
+    path: PathLike,
+    knowledge: Knowledge | None,
+    options: ReadOptions,
+    is_whole: bool,
+    rows: int | None,
+) -> Iterator[Labelled]:
+    kind = _kind_of(path)
+    _check_options(path, kind, knowledge, options)
+    with _naming(path):
+        if kind in (".npz", ".npy"):
+            arrays = npz.load(path) if kind == ".npz" else load_npy(path, options)
+            yield from_arrays(arrays, knowledge, options)
+            return
+        # Arrow is slow to import, and only tables need it.
+        from neurometa.files import sources
+        from neurometa.files.tables import TableReader
+
+        columns = options.get("columns") or {}
+        reader = TableReader(
+            knowledge, expected, columns, options.get("classes"), options.get("model_id")
+        )
+        if kind == "Parquet":
+            source = sources.of_parquet(path, rows)
+        else:
+            recognised = reader.naming.recognised
+            sheet = Sheet.find(path, recognised, options.get("separator"), options.get("encoding"))
+            source = sources.of_sheet(sheet, rows)
+        yield from reader.read(source.in_one_block() if is_whole else source, with_truth=is_whole)
+
+
+def _kind_of(path: PathLike) -> str:
+    if Path(path).exists() and not Path(path).is_file():
+        raise InputError(f"Cannot read {path}: it is not a regular file.")
+    with Path(path).open("rb") as file:
+        return _SUFFIXES.get(Path(path).suffix.lower()) or _MARKS.get(file.read(4), "text")
+
+
+def _check_options(path: PathLike, kind: str, knowledge: object, options: ReadOptions) -> None:
+    if not isinstance(knowledge, Knowledge | None):
+        raise InputError(f"`knowledge` must come from `Knowledge.load`, but is {knowledge!r}.")
+    known = ReadOptions.__annotations__
+    for key, value in options.items():
+        if key not in known:
+            raise TypeError(f"Unknown keyword {key!r}. {suggest(key, known)}")
+        if value is not None and key not in {"classes", "model_id", *_OWN_OPTIONS[kind]}:
+            raise InputError(f"`{key}` does not apply to {kind} files, such as {path}.")
+
+
+@contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise type(error)(f"{path}: {error}") from None

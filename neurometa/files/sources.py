@@ -1,0 +1,174 @@
+"""Delimited text, Parquet files and data frames, each as a series of blocks."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from neurometa.errors import FormatError, InputError
+from neurometa.files.blocks import Block
+from neurometa.support.arrays import is_missing
+from neurometa.support.atomic import PathLike
+from neurometa.support.delimited import PADDING, Sheet
+
+_BLOCK_CELLS = 1 << 20
+_BLOCK_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Source:
+    """`blocks()` starts again at each call, and gives at least one block, even of no rows."""
+
+    schema: Any
+    blocks: Callable[[], Iterator[Block]]
+    index: str | None = None
+    """The column that pandas had as its index."""
+
+    def in_one_block(self) -> "Source":
+        block = Block.joined(list(self.blocks()))
+        return Source(self.schema, lambda: iter([block]), self.index)
+
+
+def of_sheet(sheet: Sheet, rows: int | None) -> Source:
+    schema = pa.schema([(name, pa.string()) for name in sheet.header])
+    size = rows or _rows_for(len(schema))
+
+    def blocks() -> Iterator[Block]:
+        with sheet.body() as body:
+            before = sheet.header_line
+            while lines := list(islice(body, size)):
+                block = _tidy_lines(sheet, lines, before)
+                if block is None:
+                    block = _any_lines(sheet, schema, lines, body, before)
+                before = max([before + len(lines), *block.places[-1:]])
+                yield block
+
+    return Source(schema, lambda: _at_least_one(blocks(), schema, is_text=True))
+
+
+def of_parquet(path: PathLike, rows: int | None) -> Source:
+    with _opened_parquet(path) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+    size = rows or _rows_for(_cells_per_row(metadata))
+
+    def blocks() -> Iterator[Block]:
+        with _opened_parquet(path) as file:
+            start = 0
+            for batch in file.iter_batches(size, use_threads=False):
+                yield Block(pa.Table.from_batches([batch]), start + np.arange(len(batch)))
+                start += len(batch)
+
+    indices = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = indices[0] if len(indices) == 1 and isinstance(indices[0], str) else None
+    return Source(schema, lambda: _at_least_one(blocks(), schema, is_text=False), index)
+
+
+def of_frame(frame: Any) -> Source:
+    """From pandas, or from anything that Arrow takes as a table, such as Polars or a dict."""
+    index = None
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
+        columns = [(str(name), series) for name, series in frame.items()]
+        if frame.index.nlevels == 1 and not np.array_equal(frame.index, np.arange(len(frame))):
+            index = "__index__"
+            columns.append((index, frame.index.to_series()))
+        table = pa.table([_arrow(s) for _, s in columns], names=[name for name, _ in columns])
+    else:
+        try:
+            table = pa.table(frame)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {type(frame).__name__} as a table: {error}.") from error
+    return Source(table.schema, lambda: iter([Block(table, np.arange(len(table)))]), index)
+
+
+def _rows_for(cells_per_row: int) -> int:
+    return int(np.clip(_BLOCK_CELLS // max(cells_per_row, 1), 1, _BLOCK_ROWS))
+
+
+def _at_least_one(blocks: Iterator[Block], schema: Any, is_text: bool) -> Iterator[Block]:
+    is_empty = True
+    for block in filter(len, blocks):
+        is_empty = False
+        yield block
+    if is_empty:
+        table = pa.table([pa.array([], field.type) for field in schema], schema=schema)
+        yield Block(table, np.arange(0), is_text)
+
+
+def _tidy_lines(sheet: Sheet, lines: list[str], before: int) -> Block | None:
+    """The fast way, for lines that each hold one full row. None if these do not."""
+    text = "".join(lines)
+    if '"' in text and (' "' in text or text.count('"') % 2):
+        return None
+    data = text.encode()
+    names = [str(column) for column in range(len(sheet.header))]
+    try:
+        table = pyarrow.csv.read_csv(
+            io.BytesIO(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=sheet.separator),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except ValueError:
+        return None
+    may_have_blanks = pc.any(pc.equal(pc.utf8_trim(table.column(0), PADDING + "`"), "")).as_py()
+    if len(table) != len(lines) or may_have_blanks:
+        return None
+    return Block(table.rename_columns(sheet.header), before + 1 + np.arange(len(lines)), True)
+
+
+def _any_lines(
+    sheet: Sheet, schema: Any, lines: list[str], rest: Iterator[str], before: int
+) -> Block:
+    """The rows in `lines`, reading on into `rest` until a row ends."""
+    places, rows = [], []
+    for line, cells in sheet.rows(chain(lines, rest), before):
+        places.append(line)
+        rows.append(cells)
+        if line >= before + len(lines):
+            break
+    columns = zip(*rows, strict=True) if rows else [[]] * len(schema)
+    table = pa.table([pa.array(cells, pa.string()) for cells in columns], schema=schema)
+    return Block(table, np.array(places, dtype=int), True)
+
+
+@contextmanager
+def _opened_parquet(path: PathLike) -> Iterator[Any]:
+    with Path(path).open("rb") as file:
+        try:
+            # A buffer makes Arrow read page by page, and not a whole row group at once.
+            yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise FormatError(
+                f"{path} is not a Parquet file, or is damaged or truncated ({error})."
+            ) from error
+
+
+def _cells_per_row(metadata: Any) -> int:
+    """More than the number of columns, if cells hold lists."""
+    if not metadata.num_row_groups:
+        return 1
+    group = metadata.row_group(0)
+    cells = sum(group.column(column).num_values for column in range(group.num_columns))
+    return int(cells // max(group.num_rows, 1))
+
+
+def _arrow(series: Any) -> Any:
+    try:
+        return pa.array(series, from_pandas=True)
+    except pa.ArrowException:
+        cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in series]
+    try:
+        return pa.array(cells, from_pandas=True)
+    except pa.ArrowException:
+        return pa.array([None if is_missing(cell) else str(cell) for cell in cells])

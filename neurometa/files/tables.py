@@ -1,0 +1,135 @@
+"""Predictions from a table, one block of rows at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from neurometa.errors import InputError, suggest
+from neurometa.files.blocks import Block, is_list
+from neurometa.files.columns import Layout, Naming
+from neurometa.files.head_columns import HeadColumns
+from neurometa.files.options import one_model_id
+from neurometa.files.sources import Source
+from neurometa.files.vocabulary import Vocabulary
+from neurometa.knowledge import Head, Knowledge
+from neurometa.knowledge.heads import class_values
+from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble
+from neurometa.scores import Form
+from neurometa.support.arrays import Array
+from neurometa.truth import labelled
+
+
+@dataclass(frozen=True)
+class TableReader:
+    """`expected` are the heads that a corrector was fitted on. They guide how text is read."""
+
+    knowledge: Knowledge | None
+    expected: Mapping[str, Head]
+    columns: Mapping[str, str]
+    classes: Any
+    model_id: str | None
+
+    @cached_property
+    def naming(self) -> Naming:
+        declared = {**(self.knowledge.heads if self.knowledge else {}), **self.expected}
+        scored = [name for name, head in declared.items() if head.kind == "scored"]
+        sole = None if len(scored) > 1 else scored[0] if scored else DEFAULT_HEAD
+        return Naming(declared, sole, self.columns)
+
+    def read(
+        self, source: Source, with_truth: bool
+    ) -> Iterator[tuple[Predictions, dict[str, Array] | None]]:
+        """The predictions and true labels in each block, all with the same classes."""
+        lists = [column for column, kind in enumerate(source.schema.types) if is_list(kind)]
+        layout = self.naming.layout(source.schema.names, lists, source.index)
+        heads = _settled(self._heads(layout), source)
+        for block in source.blocks():
+            with block.placing_errors():
+                predictions = self._predictions(block, layout, heads)
+                result = (
+                    _with_truth(predictions, block, heads) if with_truth else (predictions, None)
+                )
+            yield result
+
+    def _heads(self, layout: Layout) -> dict[str, HeadColumns]:
+        stated = {} if self.classes is None else self.classes
+        if not isinstance(stated, Mapping):
+            stated = {name: stated for name in layout.heads if name}
+        for name in stated.keys() - layout.heads.keys():
+            raise InputError(f"`classes` names no head: {name!r}. {suggest(name, layout.heads)}")
+        hierarchy = self.knowledge.hierarchy if self.knowledge else None
+        # A hierarchy file holds only text, so it can lend spellings but not types.
+        nodes = [n for n in hierarchy.graph if not str(n).isdecimal()] if hierarchy else []
+        heads = {}
+        for name, fields in layout.heads.items():
+            likely = self.naming.declared.get(name, Head(name))
+            head = self.knowledge.heads.get(name) if self.knowledge else None
+            if head is None:
+                head = likely if likely.attributes else replace(likely, classes=(), inferred=False)
+            if name in stated:
+                head = replace(head, classes=class_values(name, stated[name]))
+            vocabulary = Vocabulary(head.classes or likely.classes or nodes)
+            heads[name] = HeadColumns(head, fields, name in layout.restyled, vocabulary)
+        return heads
+
+    def _predictions(
+        self, block: Block, layout: Layout, heads: Mapping[str, HeadColumns]
+    ) -> Predictions:
+        outputs: dict[str, tuple[Form, Any, Any]] = {}
+        declared = {}
+        for name, own in heads.items():
+            if own.form == "logits":
+                outputs[name] = ("logits", own.numbers(block, "logits"), None)
+            elif own.form == "probs":
+                has_rules = bool(self.knowledge and self.knowledge.rules)
+                outputs[name] = ("probs", own.probabilities(block, has_rules), None)
+            elif own.form == "pred":
+                confidence = own.numbers(block, "confidence")
+                outputs[name] = ("labels", own.values(block, "pred"), confidence)
+            declared[name] = own.head
+            if name in outputs and name not in self.naming.declared:
+                form, array, _ = outputs[name]
+                shape = array.shape[1:] if form == "labels" else array.shape[1:-1]
+                declared[name] = replace(own.head, shape=shape)
+        per_row = {field: block.values(column) for field, column in layout.row_fields.items()}
+        options = Options(
+            given={
+                name: h.values(block, "values") for name, h in heads.items() if h.form == "values"
+            },
+            embeddings={
+                name or None: own.numbers(block, "embeddings")
+                for name, own in heads.items()
+                if "embeddings" in own.fields
+            },
+            ids=per_row.get("ids"),
+            groups=per_row.get("groups"),
+            model_id=one_model_id([self.model_id, *per_row.get("model_id", [])]),
+            context={name: block.plain(column) for name, column in layout.context.items()},
+        )
+        return assemble(outputs, options, declared).with_knowledge(self.knowledge)
+
+
+def _settled(heads: Mapping[str, HeadColumns], source: Source) -> dict[str, HeadColumns]:
+    """Where the classes depend on the values, a first pass over the table collects those."""
+    columns = [column for head in heads.values() for column in head.columns_to_survey()]
+    seen: dict[int, set[Any]] = defaultdict(set)
+    is_text = False
+    for block in source.blocks() if columns else ():
+        is_text = block.is_text
+        with block.placing_errors():
+            for column in columns:
+                seen[column].update(block.distinct(column))
+    return {name: head.settled(seen, is_text) for name, head in heads.items()}
+
+
+def _with_truth(
+    predictions: Predictions, block: Block, heads: Mapping[str, HeadColumns]
+) -> tuple[Predictions, dict[str, Array] | None]:
+    labels = {name: h.values(block, "labels") for name, h in heads.items() if "labels" in h.fields}
+    is_blank = all(cell is None for values in labels.values() for cell in values.flat)
+    if not labels or (is_blank and len(block)):
+        return predictions, None
+    predictions, truth = labelled(predictions, labels)
+    return predictions, truth.labels
