@@ -1,12 +1,17 @@
 """A class hierarchy: a directed acyclic graph of node ids."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge.heads import ClassValue
+from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.delimited import read_table
 
 
@@ -47,6 +52,55 @@ class Hierarchy:
 
     def is_a(self, child: object, ancestor: object) -> bool:
         return self.node(ancestor) in self.ancestors(child)
+
+    @cached_property
+    def leaves(self) -> frozenset[ClassValue]:
+        """The nodes with nothing below them."""
+        return frozenset(self._ancestors.keys() - {parent for _, parent in self.edges})
+
+    def size(self, value: object) -> int:
+        """The number of leaves at or below a node. One reached by two paths counts once."""
+        return self._sizes[self.node(value)]
+
+    def information(self, value: object) -> float:
+        """How much a node says: 1 at a leaf, 0 above all leaves, logarithmic in `size` between."""
+        return 1 - math.log(self.size(value), max(len(self.leaves), 2))
+
+    def lineage(self, value: object) -> tuple[ClassValue, ...]:
+        """The node and everything above it, most specific first: fewest leaves, then deepest."""
+        return tuple(sorted(self.ancestors(value), key=self._breadth))
+
+    def path(self, value: object) -> tuple[ClassValue, ...]:
+        """From a root down to the node, by the most specific parent wherever there are several."""
+        nodes = [self.node(value)]
+        while parents := list(self.graph.predecessors(nodes[-1])):
+            nodes.append(min(parents, key=self._breadth))
+        return tuple(reversed(nodes))
+
+    def levels(self, labels: Any) -> Array:
+        """Each label's `path` on a new last axis, so that `[..., 0]` holds the roots.
+
+        A label above the deepest level repeats to the end.
+        """
+        array = to_numpy(labels, "the labels")
+        values = array.ravel().tolist()
+        paths = {value: self.path(value) for value in set(values)}
+        padded = {
+            value: path + path[-1:] * (self._levels - len(path)) for value, path in paths.items()
+        }
+        table = np.array([padded[value] for value in values], dtype=object)
+        return table.reshape(*array.shape, self._levels)
+
+    @cached_property
+    def _sizes(self) -> Counter[ClassValue]:
+        return Counter(node for leaf in self.leaves for node in self._ancestors[leaf])
+
+    @cached_property
+    def _levels(self) -> int:
+        return max(len(self.path(node)) for node in self._ancestors)
+
+    def _breadth(self, node: ClassValue) -> tuple[int, int, str]:
+        return self._sizes[node], -len(self._ancestors[node]), str(node)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Hierarchy, (self.edges,)
