@@ -1,0 +1,113 @@
+"""Generations as Predictions, so that stated confidence is a cue; and a reasoner for arithmetic."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from neurometa.contracts import require_needs
+from neurometa.errors import InputError, NeurometaWarning
+from neurometa.explanation import Note
+from neurometa.language.arithmetic import solve, written
+from neurometa.language.generations import Generation
+from neurometa.language.judges import (
+    Judge,
+    correctness,
+    exact_match,
+    last_number,
+    normalised,
+    numeric_match,
+)
+from neurometa.language.statements import parse
+from neurometa.outcome import Outcome
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+
+HEAD = "answer"
+NO_ANSWER = "(no answer)"
+
+
+def to_predictions(
+    generations: Iterable[Generation], judge: Judge = exact_match
+) -> tuple[Predictions, Array | None]:
+    """The answers with their stated confidence, and the true labels (None if there are none).
+
+    A label equals its true label exactly when the judge finds the response right. An unusable
+    confidence becomes 0, so that `LowConfidence` fires on it first.
+    """
+    rows = list(generations)
+    responses = [parse(each.response) for each in rows]
+    labels = [_label(response.answer, judge) for response in responses]
+    confidence = np.array([response.confidence for response in responses])
+    if unusable := np.isnan(confidence).sum():
+        warnings.warn(
+            f"{unusable} of {len(rows)} responses have no usable confidence, and are given 0. "
+            "For calibration, use `measure`, which penalises them.",
+            NeurometaWarning,
+            stacklevel=2,
+        )
+    questions = np.array([each.question for each in rows], str)
+    predictions = Predictions.from_labels(
+        {HEAD: np.array(labels, str)},
+        np.nan_to_num(confidence),
+        groups=questions if len(set(questions)) < len(rows) else None,
+        context={"question": questions},
+    )
+    # A reasoner may only give one of the head's classes, so the exact answers join them.
+    head = predictions.head()
+    solutions = {answer for question in questions if (answer := solve(question)) is not None}
+    classes = tuple(sorted({*map(str, head.classes), *solutions}))
+    predictions = predictions.with_heads({HEAD: replace(head, classes=classes)})
+
+    truth = []
+    for each, response, label in zip(rows, responses, labels, strict=True):
+        if each.answer is None or correctness([response], [each.answer], judge)[0]:
+            truth.append(label)
+        else:
+            true_label = _label(each.answer, judge)
+            truth.append(true_label if true_label != label else f"{label} (as judged right)")
+    is_unknown = [each.answer is None for each in rows]
+    if all(is_unknown):
+        return predictions, None
+    return predictions, np.ma.MaskedArray(truth, is_unknown) if any(is_unknown) else np.array(truth)
+
+
+@dataclass
+class ArithmeticSolver:
+    """A reasoner that answers arithmetic exactly, in fractions, and abstains on anything else.
+
+    It takes the predictions of `to_predictions`.
+    """
+
+    needs: ClassVar[frozenset[str]] = frozenset({"context.question"})
+
+    def repair(
+        self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
+    ) -> Outcome:
+        require_needs(self, predictions)
+        head, own = predictions.head(), predictions.codes()
+        codes, is_solved = own.copy(), np.zeros(len(predictions), bool)
+        for row, question in enumerate(predictions.context["question"]):
+            if (answer := solve(question)) is None:
+                continue
+            is_solved[row] = True
+            if not numeric_match(answer, str(head.classes[own[row]])):
+                if head.code(answer) < 0:
+                    raise InputError(
+                        f"Row {row} solves to {answer}, which is not a class of head "
+                        f"{head.name!r}. Make the predictions with `language.to_predictions`."
+                    )
+                codes[row] = head.code(answer)
+        confidence = np.where(is_solved, 1.0, predictions.confidence())
+        outcome = Outcome.from_codes(predictions, {head.name: codes}, confidence)
+        note = Note.where(is_solved, "the question was solved exactly")
+        return replace(outcome, optimal=is_solved, notes=(note,)).abstaining(
+            ~is_solved, "the question is not plain arithmetic"
+        )
+
+
+def _label(answer: str, judge: Judge) -> str:
+    number = last_number(answer) if judge is numeric_match else None
+    return written(number) if number is not None else normalised(answer) or NO_ANSWER

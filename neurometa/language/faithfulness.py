@@ -1,0 +1,46 @@
+"""cMFG*: how near stated confidence c is to agreement g, evenly over the range of g."""
+
+from typing import Any
+
+import numpy as np
+
+from neurometa.analysis.inputs import probabilities, require_bins
+from neurometa.analysis.results import Undefined
+from neurometa.errors import InputError
+from neurometa.support.arrays import Array, to_numpy
+
+
+def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
+    """The mean of 1 − |c − g| in equal-count bins of g, weighted by their widths.
+
+    A confidence that is NaN or out of range scores 0. From Liu et al., arXiv 2606.32032.
+    """
+    require_bins(bins)
+    shares = probabilities(agreement, "the agreement")
+    stated = to_numpy(confidence, "the confidence").astype(np.float64)
+    if stated.shape != shares.shape:
+        raise InputError(f"Expected shape {shares.shape} for the confidence, not {stated.shape}.")
+    if not len(shares):
+        return Undefined("there are no responses with samples")
+    scores = np.where((stated >= 0) & (stated <= 1), 1 - np.abs(stated - shares), 0)
+    return float(_weights(shares, bins) @ scores)
+
+
+def best_constant(agreement: Array, bins: int = 10) -> float:
+    """The one confidence with the highest cMFG*: the median of g under its weights."""
+    ordered = np.sort(agreement)
+    return float(ordered[np.searchsorted(np.cumsum(_weights(ordered, bins)), 0.5)])
+
+
+def _weights(agreement: Array, bins: int) -> Array:
+    """Each statement's share of the score. Ties share theirs equally, so order cannot matter."""
+    levels, level, counts = np.unique(agreement, return_inverse=True, return_counts=True)
+    if len(levels) == 1:
+        return np.full(len(agreement), 1 / len(agreement))
+    ordered = np.repeat(levels, counts)
+    parts = np.array_split(ordered, min(bins, len(ordered)))
+    sizes = np.array([len(part) for part in parts])
+    starts = np.cumsum(sizes)[:-1]
+    edges = np.r_[ordered[0], (ordered[starts - 1] + ordered[starts]) / 2, ordered[-1]]
+    by_rank = np.repeat(np.diff(edges) / sizes, sizes) / (ordered[-1] - ordered[0])
+    return np.asarray((np.add.reduceat(by_rank, np.cumsum(counts) - counts) / counts)[level])

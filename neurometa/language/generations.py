@@ -1,0 +1,103 @@
+"""Questions, what a model said to them, and their JSON Lines file."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from neurometa.errors import FormatError, InputError
+from neurometa.support.atomic import PathLike, atomic_write
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question, with its true answer if that is known."""
+
+    text: str
+    answer: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_text("text", self.text)
+        if self.answer is not None:
+            _require_text("answer", self.answer)
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What a model said to one question.
+
+    Args:
+        question: The question.
+        response: The response to score, with its stated confidence.
+        samples: Other responses to the same question. They show how sure the model really is.
+        answer: The true answer, if known.
+        probability: The model's token probability of the response, its confidences aside.
+    """
+
+    question: str
+    response: str
+    samples: tuple[str, ...] = ()
+    answer: str | None = None
+    probability: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.samples, list | tuple):
+            raise InputError(f"`samples` must be a list of texts, not {self.samples!r}.")
+        object.__setattr__(self, "samples", tuple(self.samples))
+        _require_text("question", self.question)
+        _require_text("response", self.response)
+        for index, sample in enumerate(self.samples):
+            _require_text(f"samples[{index}]", sample)
+        if self.answer is not None:
+            _require_text("answer", self.answer)
+        share = self.probability
+        if share is not None and not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise InputError(f"`probability` must be from 0 to 1, not {share!r}.")
+
+
+def as_questions(questions: Iterable[Question | str]) -> list[Question]:
+    if isinstance(questions, str | Question):
+        raise InputError("Give a list of questions, not a single one.")
+    return [each if isinstance(each, Question) else Question(each) for each in questions]
+
+
+def write_generations(path: PathLike, generations: Iterable[Generation]) -> None:
+    """Write one JSON object to a line, with the fields of `Generation`."""
+    with atomic_write(path) as file:
+        for each in generations:
+            file.write(json.dumps(asdict(each)).encode() + b"\n")
+
+
+def read_generations(path: PathLike) -> list[Generation]:
+    """Read JSON Lines from any model. Other keys are ignored, and a null response is empty."""
+    try:
+        lines = Path(path).read_bytes().splitlines()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    generations = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                generations.append(_from_record(json.loads(line)))
+        except ValueError as error:
+            raise FormatError(f"{path}, line {number}: {error}") from error
+    return generations
+
+
+def _from_record(record: Any) -> Generation:
+    if not isinstance(record, dict) or not {"question", "response"} <= record.keys():
+        raise InputError("Each line must be an object with `question` and `response`.")
+    samples, answer = record.get("samples") or [], record.get("answer")
+    return Generation(
+        record["question"],
+        "" if record["response"] is None else record["response"],
+        tuple("" if s is None else s for s in samples) if isinstance(samples, list) else samples,
+        str(answer) if isinstance(answer, int | float) else answer,
+        record.get("probability"),
+    )
+
+
+def _require_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise InputError(f"`{name}` must be text, not {value!r}.")

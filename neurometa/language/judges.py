@@ -1,0 +1,128 @@
+"""Judges: how far does one text bear out another?"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from neurometa.errors import InputError
+from neurometa.language.extra import require_extra
+from neurometa.language.statements import Response
+from neurometa.support.arrays import Array
+
+Judge: TypeAlias = Callable[[str, str], float]
+"""`judge(claim, text)`: a bool or a share. If it has `many(pairs)`, that is called instead."""
+
+_NUMBER = re.compile(
+    r"(?P<minus>(?<![\w)])[-−])?"
+    r"(?P<value>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?:/(?P<divisor>\d+))?"
+)
+
+
+def normalised(text: str) -> str:
+    """Text without its case, its spacing, or the quotes and stops around it."""
+    return " ".join(text.casefold().split()).rstrip("\"'.!?,;: ").lstrip("\"' ")
+
+
+def last_number(text: str) -> Fraction | None:
+    """The exact value of the last number in the text, such as `-3`, `1,200.5` or `3/4`."""
+    matches = list(_NUMBER.finditer(text))
+    if not matches:
+        return None
+    last = matches[-1]
+    # Through Decimal, since `int` refuses the thousands of digits of a model stuck in a loop.
+    value = Fraction(Decimal(last["value"].replace(",", "")))
+    divisor = Fraction(Decimal(last["divisor"] or 1))
+    return (-value if last["minus"] else value) / divisor if divisor else None
+
+
+def exact_match(claim: str, text: str) -> bool:
+    """The same words, whatever the case, spacing and closing punctuation."""
+    return normalised(claim) == normalised(text) != ""
+
+
+def numeric_match(claim: str, text: str) -> bool:
+    """Both hold a number, and their last numbers are equal."""
+    value = last_number(claim)
+    return value is not None and value == last_number(text)
+
+
+@dataclass
+class Entailment:
+    """Whether a natural-language-inference model finds that the text entails the claim.
+
+    Args:
+        model: A Hugging Face name or a folder. One of its labels must be "entailment".
+        batch_size: Pairs in each forward pass.
+        device: Where to run it.
+    """
+
+    model: str = "facebook/bart-large-mnli"
+    batch_size: int = 16
+    device: str = "cpu"
+
+    def __call__(self, claim: str, text: str) -> bool:
+        return self.many([(claim, text)])[0]
+
+    def many(self, pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        results = self._classifier(
+            [{"text": text, "text_pair": claim} for claim, text in pairs],
+            batch_size=self.batch_size,
+            truncation=True,
+        )
+        return [each["label"].casefold() == "entailment" for each in results]
+
+    @cached_property
+    def _classifier(self) -> Any:
+        require_extra()
+        from transformers import pipeline
+
+        classifier = pipeline("text-classification", model=self.model, device=self.device)
+        labels = list((classifier.model.config.id2label or {}).values())
+        if "entailment" not in [label.casefold() for label in labels]:
+            raise InputError(f"{self.model} has no label 'entailment', only {labels}.")
+        return classifier
+
+
+def correctness(responses: Sequence[Response], answers: Sequence[str], judge: Judge) -> Array:
+    """Whether each response bears out its true answer, by more than half. An empty one does not."""
+    pairs = [(answer, each.answer) for each, answer in zip(responses, answers, strict=True)]
+    verdicts = _verdicts(judge, [pair for pair in pairs if pair[1]])
+    return np.array([verdicts.get(pair, 0) > 0.5 for pair in pairs], bool)
+
+
+def agreement(response: Response, others: Sequence[Response], judge: Judge) -> Array:
+    """For each statement, the share of the other responses that bear it out, whole or in part."""
+    claims = [each.text for each in response.statements]
+    parts = [
+        [other.answer, *(each.text for each in other.statements)]
+        for other in others
+        if other.statements
+    ]
+    verdicts = _verdicts(
+        judge, [(claim, text) for claim in claims for texts in parts for text in texts]
+    )
+    support = [
+        sum(max(verdicts[claim, text] for text in texts) for texts in parts) for claim in claims
+    ]
+    return np.array(support, float) / len(others)
+
+
+def _verdicts(judge: Judge, pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:
+    distinct = list(dict.fromkeys(pairs))
+    if not distinct:
+        return {}
+    results = judge.many(distinct) if hasattr(judge, "many") else [judge(*p) for p in distinct]
+    verdicts = {}
+    for pair, result in zip(distinct, results, strict=True):
+        if not isinstance(result, Real | np.bool_) or not 0 <= float(result) <= 1:
+            raise InputError(f"The judge returned {result!r} for {pair}, not a bool or a share.")
+        verdicts[pair] = float(result)
+    return verdicts

@@ -1,0 +1,193 @@
+"""Rewards, each a TRL reward function that works alone, and the arithmetic of RLMF's advantages.
+
+With y for a right answer, c for a stated confidence and g for the share of the other responses to
+the same prompt that agree. True answers come from the data set's `answer` column.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from neurometa.errors import InputError, suggest
+from neurometa.language.judges import Judge, agreement, correctness, exact_match
+from neurometa.language.statements import Response, is_strict, parse
+from neurometa.support.arrays import Array
+
+Reward: TypeAlias = Callable[..., list[float]]
+Completions: TypeAlias = Sequence[str | Sequence[dict[str, Any]]]
+
+INVALID = -1.0
+"""For a confidence or a rating that is missing, unreadable or out of range."""
+EMPTY = -10.0
+"""For a response with no statement."""
+TOLERANCE = 0.1
+"""How near to g a confidence must be to count as faithful."""
+
+
+@dataclass
+class StrictFormat:
+    """1 if the response is just statements, each followed by a valid `[70%]`; otherwise 0."""
+
+    def __call__(self, completions: Completions, **_: Any) -> list[float]:
+        return [float(is_strict(text)) for text in texts_of(completions)]
+
+
+@dataclass
+class SoftFormat:
+    """The share of the statements that have a valid confidence, in any form that is read."""
+
+    def __call__(self, completions: Completions, **columns: Any) -> list[float]:
+        return [
+            sum(not math.isnan(each.confidence) for each in response.statements)
+            / max(len(response.statements), 1)
+            for response in _responses(completions, columns)
+        ]
+
+
+@dataclass
+class Correctness:
+    """y."""
+
+    judge: Judge = exact_match
+
+    def __call__(self, completions: Completions, **columns: Any) -> list[float]:
+        return [right for _, right in _marked(completions, columns, self.judge)]
+
+
+@dataclass
+class Calibration:
+    """1 − (y − mean c)²."""
+
+    judge: Judge = exact_match
+
+    def __call__(self, completions: Completions, **columns: Any) -> list[float]:
+        return [
+            _closeness(response.confidence, right) if response.statements else EMPTY
+            for response, right in _marked(completions, columns, self.judge)
+        ]
+
+
+@dataclass
+class RLCR:
+    """y + 1 − (y − mean c)², or 0 without a valid confidence (arXiv 2507.16806)."""
+
+    judge: Judge = exact_match
+
+    def __call__(self, completions: Completions, **columns: Any) -> list[float]:
+        return [
+            0.0 if math.isnan(stated := response.confidence) else right + _closeness(stated, right)
+            for response, right in _marked(completions, columns, self.judge)
+        ]
+
+
+@dataclass
+class Faithfulness:
+    """The mean over the statements of 1 − (c − g)². It needs no true answers.
+
+    A batch must hold several completions of each prompt, as GRPO's do.
+    """
+
+    judge: Judge = exact_match
+
+    def __call__(
+        self,
+        prompts: Sequence[Any],
+        completions: Completions,
+        confidence_gaps: Sequence[Array] | None = None,
+        **columns: Any,
+    ) -> list[float]:
+        _responses(completions, columns)
+        gaps = self.gaps(prompts, completions) if confidence_gaps is None else confidence_gaps
+        return [
+            float(np.mean([_closeness(gap, 0) for gap in each])) if len(each) else EMPTY
+            for each in gaps
+        ]
+
+    def gaps(self, prompts: Sequence[Any], completions: Completions) -> list[Array]:
+        """c − g for each statement of each completion."""
+        responses = [parse(text) for text in texts_of(completions)]
+        groups = defaultdict(list)
+        for row, prompt in enumerate(prompts):
+            groups[repr(prompt)].append(row)
+        gaps = []
+        for row, (prompt, response) in enumerate(zip(prompts, responses, strict=True)):
+            others = [responses[other] for other in groups[repr(prompt)] if other != row]
+            if not others:
+                raise InputError(
+                    f"Faithfulness compares completions of one prompt, but {prompt!r} has only "
+                    "one. Keep each prompt's generations together on one device."
+                )
+            stated = np.array([each.confidence for each in response.statements])
+            gaps.append(stated - agreement(response, others, self.judge))
+        return gaps
+
+
+def preset(method: str, judge: Judge = exact_match) -> list[tuple[Reward, float]]:
+    """The rewards of a training method, each with its weight."""
+    faithful: list[tuple[Reward, float]] = [
+        (Faithfulness(judge), 12.0),
+        (StrictFormat(), 3.0),
+        (SoftFormat(), 3.0),
+        (Correctness(judge), 1.0),
+        (Calibration(judge), 1.0),
+    ]
+    presets: dict[str, list[tuple[Reward, float]]] = {
+        "rlmf": faithful,
+        "faithfulness": faithful,
+        "rlcr": [(RLCR(judge), 1.0)],
+        "correctness": [(Correctness(judge), 1.0)],
+    }
+    if method not in presets:
+        raise InputError(f"There is no method {method!r}. {suggest(method, presets)}")
+    return presets[method]
+
+
+def self_knowledge(rating: float, gaps: Array) -> float:
+    """Z = 1 − (m − F)²: how well a rating m foretold F, the share of faithful statements."""
+    is_faithful = np.abs(gaps) <= TOLERANCE + 1e-9  # 0.8 − 0.7 is a little over 0.1 in floats.
+    return _closeness(rating, float(is_faithful.mean()) if len(gaps) else 0.0)
+
+
+def scaled_advantages(faithfulness: Array, other: Array, knowledge: Array) -> Array:
+    """RLMF's advantages (arXiv 2606.32032), for groups along the last axis.
+
+    They are (o − mean o) + (f − mean f)·s, where s = max(0, 1 + Z) if f is above its mean, else 1.
+    """
+    lead = faithfulness - faithfulness.mean(-1, keepdims=True)
+    scale = np.where(lead > 0, np.maximum(0, 1 + knowledge), 1)
+    return np.asarray(other - other.mean(-1, keepdims=True) + lead * scale)
+
+
+def texts_of(completions: Completions) -> list[str]:
+    """TRL's completions as text, whether they are plain or conversations."""
+    return [
+        each if isinstance(each, str) else (each[-1].get("content") or "") if each else ""
+        for each in completions
+    ]
+
+
+def _closeness(stated: float, actual: float) -> float:
+    return INVALID if math.isnan(stated) else 1 - (stated - actual) ** 2
+
+
+def _responses(completions: Completions, columns: dict[str, Any]) -> list[Response]:
+    """Parse the completions, and count the unusable ones in the trainer's log."""
+    responses = [parse(text) for text in texts_of(completions)]
+    if responses and (log := columns.get("log_metric")):
+        log("unusable", float(np.mean([math.isnan(each.confidence) for each in responses])))
+    return responses
+
+
+def _marked(
+    completions: Completions, columns: dict[str, Any], judge: Judge
+) -> list[tuple[Response, float]]:
+    answers = columns.get("answer")
+    if answers is None or any(each is None for each in answers):
+        raise InputError("This reward needs a true answer for every row, in a column `answer`.")
+    responses = _responses(completions, columns)
+    right = correctness(responses, [str(each) for each in answers], judge)
+    return list(zip(responses, right.astype(float).tolist(), strict=True))

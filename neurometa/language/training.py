@@ -1,0 +1,245 @@
+"""The stages of training: teach the format, choose the questions, reinforce."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurometa.errors import InputError
+from neurometa.language.extra import require_extra
+from neurometa.language.generations import Question, as_questions
+from neurometa.language.judges import Judge, exact_match
+from neurometa.language.model import LanguageModel
+from neurometa.language.rewards import preset
+from neurometa.language.statements import mark
+from neurometa.support.atomic import PathLike
+
+_NOT_TAUGHT = -100
+# With 100%, a first digit of 1 would mean both "very unsure" and "certain", which is hard to learn.
+_LEVELS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast one stage trains.
+
+    Args:
+        steps: Optimiser steps.
+        batch_size: Sequences in each. In RL, `batch_size / generations` questions.
+        learning_rate: Its peak; it warms up, then falls linearly to 0.
+        save_steps: Steps between checkpoints.
+        seed: Of the adapter, the order of the data and the sampling.
+        options: Any other settings of `TrainingArguments` or `GRPOConfig`. They override all else.
+    """
+
+    steps: int = 100
+    batch_size: int = 32
+    learning_rate: float = 3e-4
+    save_steps: int = 10
+    seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def add_adapter(
+    model: LanguageModel, *, rank: int = 16, last_layers: int | None = None, seed: int = 0
+) -> None:
+    """Put a LoRA adapter on each linear layer of the model's blocks, or of only the last few.
+
+    Gradients stop at the first adapted block, so few blocks make a step much cheaper. Training
+    adds the default adapter to a model that has none.
+    """
+    require_extra()
+    import torch
+    from peft import LoraConfig, PeftModel, get_peft_model
+    from transformers.pytorch_utils import Conv1D
+
+    if isinstance(model.network, PeftModel):
+        raise InputError("This model already has an adapter.")
+    depth = model.network.config.get_text_config().num_hidden_layers
+    if last_layers is not None and not 0 < last_layers <= depth:
+        raise InputError(f"last_layers must be from 1 to {depth}, not {last_layers!r}.")
+    blocks = {str(block) for block in range(depth - (last_layers or depth), depth)}
+    targets = [
+        name
+        for name, module in model.network.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+        and next(filter(str.isdigit, name.split(".")), None) in blocks
+    ]
+    torch.manual_seed(seed)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    model.network = get_peft_model(model.network, config)
+
+
+def teach_format(
+    model: LanguageModel,
+    questions: Iterable[Question],
+    folder: PathLike,
+    schedule: Schedule | None = None,
+    *,
+    rating_share: float = 0.25,
+) -> list[dict[str, float]]:
+    """The supervised stage: true answers, each followed by a confidence drawn at random.
+
+    The model learns to use the whole scale, which RL must explore, and nothing of how sure to be.
+    A `rating_share` of the questions teach the form of the self-judgement instead. Resumes from
+    `folder`, saves the model there, and returns the log.
+    """
+    require_extra()
+    from datasets import Dataset
+    from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
+
+    schedule = schedule or Schedule()
+    if not 0 <= rating_share < 1:
+        raise InputError(f"rating_share must be at least 0 and below 1, not {rating_share!r}.")
+    random = np.random.default_rng(schedule.seed)
+    lessons = []
+    for question in _answered(questions):
+        confidence, rating = random.choice(_LEVELS, 2)
+        response = f"{question.answer} {mark(confidence)}"
+        if random.random() < rating_share:
+            lessons.append(
+                _lesson(model, model.rating_prompt(question.text, response), mark(rating))
+            )
+        else:
+            lessons.append(_lesson(model, model.answer_prompt(question.text), response))
+    _prepare(model, schedule.seed)
+    trainer = Trainer(
+        model.network,
+        TrainingArguments(**_settings(folder, schedule, train_sampling_strategy="group_by_length")),
+        DataCollatorForSeq2Seq(model.tokenizer),
+        Dataset.from_list(lessons),
+    )
+    return _run(trainer, model, folder)
+
+
+def select_questions(
+    model: LanguageModel, questions: Iterable[Question | str], count: int, *, seed: int = 0
+) -> list[Question]:
+    """Metacognitive data selection, which needs no true answers.
+
+    The model answers each question and rates its response. Half of `count` come from the highest
+    ratings and half from the lowest, ties at random. Unreadable ratings are never chosen.
+    """
+    asked = as_questions(questions)
+    if not 0 <= count <= len(asked):
+        raise InputError(f"Cannot select {count} of {len(asked)} questions.")
+    responses = [each.response for each in model.ask(asked, samples=0, temperature=1, seed=seed)]
+    ratings = model.rate([each.text for each in asked], responses, seed=seed + 1)
+    rated = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(ratings)))
+    if len(rated) < count:
+        raise InputError(
+            f"Only {len(rated)} of {len(asked)} ratings were readable, too few to select {count}. "
+            "Teach the format first, or give more questions."
+        )
+    ranked = rated[np.argsort(ratings[rated], kind="stable")]
+    lowest, highest = ranked[: count // 2], ranked[len(ranked) - (count - count // 2) :]
+    return [asked[row] for row in sorted([*lowest, *highest])]
+
+
+def reinforce(
+    model: LanguageModel,
+    questions: Iterable[Question],
+    folder: PathLike,
+    schedule: Schedule | None = None,
+    *,
+    method: str = "rlmf",
+    judge: Judge = exact_match,
+    generations: int = 8,
+) -> list[dict[str, float]]:
+    """GRPO on the model's adapter. Resumes from `folder`, saves the model there, returns the log.
+
+    `method` is "rlmf", "faithfulness" (the same rewards, unscaled), "rlcr" or "correctness".
+    """
+    require_extra()
+    from datasets import Dataset
+    from trl.trainer.grpo_config import GRPOConfig
+
+    from neurometa.language.cpu_trainer import CPUTrainer
+    from neurometa.language.trainer import RLMFTrainer
+
+    schedule = schedule or Schedule()
+    rewards, weights = map(list, zip(*preset(method, judge), strict=True))
+    rows = [
+        {"prompt": model.answer_prompt(each.text), "question": each.text, "answer": each.answer}
+        for each in _answered(questions)
+    ]
+    config = GRPOConfig(
+        **_settings(
+            folder,
+            schedule,
+            num_generations=generations,
+            max_completion_length=model.prompts.max_tokens,
+            reward_weights=weights,
+            scale_rewards="none",
+            beta=0.0,
+            pad_to_multiple_of=None,
+        )
+    )
+    if len(rows) < (needed := (config.generation_batch_size or 0) // generations):
+        raise InputError(f"Each step takes {needed} questions, but there are only {len(rows)}.")
+    _prepare(model, schedule.seed)
+    data = Dataset.from_list(rows)
+    trainer = (
+        RLMFTrainer(model, rewards, config, train_dataset=data)
+        if method == "rlmf"
+        else CPUTrainer(model.network, rewards, config, data, processing_class=model.tokenizer)
+    )
+    return _run(trainer, model, folder)
+
+
+def _answered(questions: Iterable[Question]) -> list[Question]:
+    asked = as_questions(questions)
+    if not asked:
+        raise InputError("There are no questions to train on.")
+    for row, question in enumerate(asked):
+        if question.answer is None:
+            raise InputError(f"Question {row}, {question.text!r}, has no true answer to train on.")
+    return asked
+
+
+def _lesson(model: LanguageModel, prompt: str, completion: str) -> dict[str, list[int]]:
+    """Encoded apart, as in generation, so that no token spans the join."""
+    given = model.tokenizer(prompt)["input_ids"]
+    taught = model.tokenizer(completion, add_special_tokens=False)["input_ids"]
+    taught.append(model.tokenizer.eos_token_id)
+    return {"input_ids": given + taught, "labels": [_NOT_TAUGHT] * len(given) + taught}
+
+
+def _prepare(model: LanguageModel, seed: int) -> None:
+    if model.tokenizer.pad_token is None:
+        model.tokenizer.pad_token = model.tokenizer.eos_token
+    if not hasattr(model.network, "peft_config"):
+        add_adapter(model, seed=seed)
+
+
+def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, Any]:
+    return {
+        "output_dir": str(folder),
+        "max_steps": schedule.steps,
+        "per_device_train_batch_size": schedule.batch_size,
+        "learning_rate": schedule.learning_rate,
+        "warmup_steps": schedule.steps // 20,
+        "save_steps": schedule.save_steps,
+        "save_total_limit": 2,
+        "logging_steps": min(schedule.save_steps, schedule.steps),
+        "seed": schedule.seed,
+        "report_to": "none",
+        # TRL's defaults for these suit a GPU; on a CPU they fail or waste most of the time.
+        "bf16": False,
+        "activation_checkpointing": False,
+        "dataloader_pin_memory": False,
+        **stage,
+        **schedule.options,
+    }
+
+
+def _run(trainer: Any, model: LanguageModel, folder: PathLike) -> list[dict[str, float]]:
+    # The state file is written last, so a checkpoint without it was interrupted.
+    whole = [state.parent for state in Path(folder).glob("checkpoint-*/trainer_state.json")]
+    latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+    trainer.train(resume_from_checkpoint=latest and str(latest))
+    if trainer.is_world_process_zero():
+        model.save(folder)
+    return list(trainer.state.log_history)
