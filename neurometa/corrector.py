@@ -1,5 +1,6 @@
 """Corrector: a cue, a threshold and a reasoner, tuned on some rows and tested on the others."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.certificate import Certificate, certify
+from neurometa.analysis.certificate import Certificate, certify, final_confidence, ranking_of
 from neurometa.analysis.comparison import Comparison, Verdict, compare
 from neurometa.analysis.metrics import Metric, parse_metric
 from neurometa.contracts import Cue, Reasoner, knowledge_of, name_of, require_fitted
@@ -19,9 +20,9 @@ from neurometa.predictions import Predictions
 from neurometa.support.atomic import PathLike
 from neurometa.support.splits import split
 from neurometa.truth import labelled
-from neurometa.tuning.policy import Policy, final_confidence
+from neurometa.tuning.policy import Policy
 from neurometa.tuning.schema import Schema
-from neurometa.tuning.search import Candidate, Search, ranking_of
+from neurometa.tuning.search import Candidate, Search
 from neurometa.tuning.thresholds import FalseAlarms, Threshold
 
 
@@ -72,6 +73,8 @@ class Corrector:
     held_out: float = 0.6
     seed: int = 0
     fit_: Fit | None = field(default=None, init=False, repr=False)
+    stale: str | None = field(default=None, init=False, repr=False)
+    """Why the verdict no longer holds, once a monitor has said so."""
 
     def fit(self, predictions: Predictions, labels: Any) -> "Corrector":
         """Choose on one part of the rows, and test that one choice on the other."""
@@ -112,6 +115,7 @@ class Corrector:
         self.fit_ = Fit(
             schema, choice.policy, comparison, adopted, acts, certificate, choice.candidates
         )
+        self.stale = None
         self._warn_if_withheld()
         return self
 
@@ -143,8 +147,9 @@ class Corrector:
 
     @property
     def certified(self) -> bool:
-        """Whether `min_precision` was asked for and shown."""
-        return bool(self.fitted.certificate and self.fitted.certificate.certified)
+        """Whether `min_precision` was asked for and shown, and the verdict is not stale."""
+        certificate = self.fitted.certificate
+        return bool(certificate and certificate.certified and not self.stale)
 
     @property
     def knowledge(self) -> Knowledge | None:
@@ -165,7 +170,14 @@ class Corrector:
                 decision += " only because `require_proof` is off"
             verb = "is unproven" if self.verdict == "unproven" else self.verdict
             finding = f"The correction {verb}, so {decision}: {fit.comparison}."
+        if self.stale:
+            finding = f"The verdict is stale: {self.stale}. Before that: {finding}"
         return f"{finding} {fit.certificate}" if fit.certificate else finding
+
+    def mark_stale(self, because: str) -> None:
+        """Record that the data have changed. Calls go on as before, until the next `fit`."""
+        self.stale = because
+        self._warn_if_withheld()
 
     def save(self, path: PathLike) -> None:
         """Write the fitted corrector, with its knowledge inside, as a zip of JSON and arrays."""
@@ -187,7 +199,8 @@ class Corrector:
         return repr(self) if self.fit_ is None else self.message
 
     def _warn_if_withheld(self) -> None:
-        if not self.fitted.acts or (self.min_precision is not None and not self.certified):
+        is_refused = self.min_precision is not None and not self.certified
+        if self.stale or is_refused or not self.fitted.acts:
             warnings.warn(self.message, NeurometaWarning, stacklevel=3)
 
     def _candidates(self) -> tuple[list[Cue | None], list[Reasoner]]:
@@ -202,6 +215,9 @@ class Corrector:
         _parts("abstain_on", self.abstain_on, "score")
         if self.slots and not cues:
             raise InputError("`slots=True` needs a cue that scores slots.")
+        cues, reasoners = (
+            [_aimed(part, self.metric) for part in parts] for parts in (cues, reasoners)
+        )
         return cues or [None if reasoners else LowConfidence()], reasoners
 
 
@@ -211,6 +227,15 @@ def _parts(role: str, given: Any, method: str) -> list[Any]:
         if isinstance(part, type | Mapping) or not hasattr(part, method):
             raise InputError(f"`{role}` must be an object with a `{method}` method, not {part!r}.")
     return parts
+
+
+def _aimed(part: Any, metric: str | Metric) -> Any:
+    """A part that learns towards a metric, and names none, takes the corrector's."""
+    if not hasattr(part, "fit") or getattr(part, "metric", "") is not None:
+        return part
+    aimed = copy.copy(part)
+    aimed.metric = metric
+    return aimed
 
 
 def _certified_rows(outcome: Outcome, certificate: Certificate) -> Outcome:

@@ -98,7 +98,12 @@ class Explanation:
     def __str__(self) -> str:
         lines = [self.summary]
         if self.conflict:
-            lines.append(f"  cannot all be right: {', '.join(self.conflict)}")
+            shown = (
+                self.conflict
+                if len(self.conflict) <= 8
+                else (*self.conflict[:3], "…", self.conflict[-1])
+            )
+            lines.append(f"  these {len(self.conflict)} cannot all be right: {', '.join(shown)}")
         for reason in self.reasons:
             if reason.runner_up:
                 slots = ", ".join(f"{slot} = {value}" for slot, value in reason.runner_up.items())

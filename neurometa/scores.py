@@ -1,6 +1,7 @@
 """What a model said about one head: logits, probabilities, or a label with its confidence."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -69,7 +70,10 @@ class Scores:
 
     def take(self, rows: Rows) -> "Scores":
         values = None if self.values is None else read_only(self.values[rows])
-        return Scores(self.head, self.form, read_only(self.codes[rows]), values)
+        taken = Scores(self.head, self.form, read_only(self.codes[rows]), values)
+        if "_log_confidence" in vars(self):
+            vars(taken)["_log_confidence"] = read_only(self._log_confidence[rows])
+        return taken
 
     def log_probs(self) -> Array:
         """Normalised (rows, *shape, classes) log-probabilities whose argmax is the own label."""
@@ -95,16 +99,20 @@ class Scores:
 
     def log_confidence(self) -> Array:
         """The (rows, *shape) log-probabilities of the own labels. NaN for bare labels."""
+        return self._log_confidence
+
+    @cached_property
+    def _log_confidence(self) -> Array:
         if self.values is None:
-            return np.full(self.codes.shape, np.nan)
+            return read_only(np.full(self.codes.shape, np.nan))
         if self.form == "labels":
             with np.errstate(divide="ignore"):
-                return np.log(self.values, dtype=np.float64)
+                return read_only(np.log(self.values, dtype=np.float64))
         result = np.empty(self.codes.shape)
         for rows in chunks(len(result), self.head.size * len(self.head.classes)):
             own = self.codes[rows][..., None]
             result[rows] = np.take_along_axis(self.take(rows).log_probs(), own, -1)[..., 0]
-        return result
+        return read_only(result)
 
     def conformed(self, head: Head) -> "Scores":
         """The same scores under another declaration of the head, such as another class order."""

@@ -1,4 +1,4 @@
-"""Finite-sample bounds on a bounded mean, by betting.
+"""Finite-sample bounds on a bounded mean: by betting, or for all-or-nothing scores, binomial.
 
 A gambler stakes a fixed share of their wealth, unit after unit, that the value exceeds m. If the
 mean is at most m the expected wealth is at most 1, so wealth of 1/delta refutes m (Markov). Fixed
@@ -47,6 +47,23 @@ class Bets:
             else:
                 possible = middle
         return refuted
+
+
+def count_interval(fixed: int, broken: int, rows: int, delta: float) -> tuple[float, float]:
+    """Bounds on the mean of independent differences that can only be −1, 0 or 1.
+
+    That mean is P(differs) · (2·P(fixed | differs) − 1), and each factor gets an exact bound at
+    delta/2. It excludes 0 when the sign test does, on about half the rows that betting needs.
+    """
+    from scipy.special import betaincinv
+
+    def at_least(count: int, total: int) -> float:
+        return float(betaincinv(count, total - count + 1, delta / 2)) if count else 0.0
+
+    differing = fixed + broken
+    shares = at_least(differing, rows), 1 - at_least(rows - differing, rows)
+    low, high = (min(s * (2 * at_least(n, differing) - 1) for s in shares) for n in (fixed, broken))
+    return low, -high
 
 
 def mean_interval(

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurometa.analysis.bounds import Bets
-from neurometa.support.arrays import Array
+from neurometa.analysis.correctness import answer_marks
+from neurometa.analysis.metrics import Metric
+from neurometa.outcome import Outcome
+from neurometa.support.arrays import Array, chunks, flat
+from neurometa.support.splits import are_independent
+from neurometa.truth import Truth
 
 _CUTS = 200
 
@@ -41,7 +46,7 @@ class Ranking:
     def p_value(self, cut: float, target: float) -> float:
         """Against the claim that rows at or above the cut are at most `target` precise."""
         accepted = self.rank >= cut
-        if self.groups is None or len(np.unique(self.groups)) == len(self.groups):
+        if are_independent(self.groups):
             errors = (accepted & ~self.right).sum()
             return float(np.exp(_log_tail(accepted.sum(), errors, target)))
         bets = Bets(self.right.astype(float), accepted.astype(float), self.groups)
@@ -82,6 +87,31 @@ class Certificate:
             f"accepted. Even with no error it takes {fewest_rows(self.target, self.delta):,} "
             f"independent accepted rows. {outlook}"
         )
+
+
+def ranking_of(outcome: Outcome, truth: Truth, metric: Metric) -> Ranking:
+    right, known = answer_marks(outcome, truth, metric.head)
+    groups = outcome.predictions.groups
+    return Ranking(
+        final_confidence(outcome)[known], right[known], None if groups is None else groups[known]
+    )
+
+
+def final_confidence(outcome: Outcome) -> Array:
+    """What `min_precision` ranks by, and NaN for rows that are not accepted anyway.
+
+    Where the outcome has no confidence, the model's probability of its labels stands in.
+    """
+    rank = np.where(outcome.accepted, outcome.confidence, np.nan)
+    unknown = np.flatnonzero(np.isnan(rank) & outcome.accepted)
+    rank[unknown] = 1
+    for name, head in outcome.predictions.heads.items():
+        for some in chunks(len(unknown), head.size * len(head.classes)):
+            rows = unknown[some]
+            log_probs = outcome.predictions.scores(name).take(rows).log_probs()
+            chosen = np.take_along_axis(log_probs, outcome.codes[name][rows][..., None], -1)
+            rank[rows] *= np.exp(flat(chosen).sum(axis=1))
+    return rank
 
 
 def fewest_rows(target: float, delta: float) -> int:

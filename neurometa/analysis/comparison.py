@@ -5,13 +5,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from neurometa.analysis.bounds import mean_interval
+from neurometa.analysis.bounds import count_interval, mean_interval
 from neurometa.analysis.correctness import label_marks
 from neurometa.analysis.metrics import ClassMetric, Metric, RowMetric
 from neurometa.errors import InputError, require_probability
 from neurometa.outcome import Outcome
 from neurometa.support.arrays import Array, chunks
-from neurometa.support.splits import units
+from neurometa.support.splits import are_independent, units
 from neurometa.truth import Truth
 
 Verdict: TypeAlias = Literal["helps", "harms", "unproven"]
@@ -65,17 +65,13 @@ def _compare_means(
 ) -> Comparison:
     old, new = metric.rows(before, truth), metric.rows(after, truth)
     differences = np.where(old.weights > 0, new.values - old.values, 0).round(12)
-    groups = before.predictions.groups
-    return Comparison(
-        str(metric),
-        _scored_rows(old.weights > 0, metric),
-        old.mean,
-        new.mean,
-        int((differences > 0).sum()),
-        int((differences < 0).sum()),
-        mean_interval(differences, old.weights, groups, metric.span, delta),
-        delta,
-    )
+    rows, groups = _scored_rows(old.weights > 0, metric), before.predictions.groups
+    fixed, broken = int((differences > 0).sum()), int((differences < 0).sum())
+    if are_independent(groups) and metric.is_all_or_nothing(old.weights):
+        interval = count_interval(fixed, broken, rows, delta)
+    else:
+        interval = mean_interval(differences, old.weights, groups, metric.span, delta)
+    return Comparison(str(metric), rows, old.mean, new.mean, fixed, broken, interval, delta)
 
 
 def _compare_ratios(

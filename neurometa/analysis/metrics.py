@@ -42,6 +42,10 @@ class RowMetric(ABC):
         """The most that one row's score can differ between two outcomes."""
         return 1.0
 
+    def is_all_or_nothing(self, weights: Array) -> bool:
+        """Whether rows of these weights count alike, and can only score 0 or 1."""
+        return False
+
     @abstractmethod
     def rows(self, outcome: Outcome, truth: Truth) -> RowScores: ...
 
@@ -54,6 +58,9 @@ class Exact(RowMetric):
     """The share of rows with every slot right."""
 
     head: str | None = None
+
+    def is_all_or_nothing(self, weights: Array) -> bool:
+        return True
 
     def rows(self, outcome: Outcome, truth: Truth) -> RowScores:
         right, known = label_marks(outcome, truth, self.head).by_row()
@@ -68,6 +75,9 @@ class Accuracy(RowMetric):
     """The share of slots that are right, leaving out those whose truth is the pad."""
 
     head: str | None = None
+
+    def is_all_or_nothing(self, weights: Array) -> bool:
+        return bool(weights.max() == 1)
 
     def rows(self, outcome: Outcome, truth: Truth) -> RowScores:
         right, known = label_marks(outcome, truth, self.head, skip_pad=True)

@@ -13,6 +13,8 @@ from typing import Any
 from neurometa.errors import FormatError, InputError, suggest
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.hierarchy import Hierarchy
+from neurometa.knowledge.language.foreign import predicate_heads, smt_script
+from neurometa.knowledge.language.syntax import parse
 from neurometa.knowledge.rules import Rule, Table
 from neurometa.support.atomic import PathLike, atomic_write
 from neurometa.support.delimited import read_text
@@ -104,6 +106,25 @@ class Knowledge:
 
     def _check_rules(self) -> None:
         """Find every fault that can be found before the predictions are seen."""
+        # The grounding is made from a Knowledge, so it cannot be imported before this class is.
+        from neurometa.knowledge.grounding import ground
+
+        known = [*self.heads, *self.constants, *self.tables]
+        # With no scored head declared, any other name may be a head of the predictions.
+        is_closed = any(head.kind == "scored" for head in self.heads.values())
+        for name, rule in self.rules.items():
+            if callable(rule.source):
+                predicate_heads(name, rule.source)
+            elif rule.is_smt:
+                smt_script(name, rule.source)
+            else:
+                source = parse(name, rule.source)
+                if is_closed:
+                    source.require_known(known)
+        if is_closed and all(head.classes for head in self.heads.values()):
+            ground(
+                self, tuple(sorted(self.heads.values(), key=lambda head: head.name)), frozenset()
+            )
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -13,6 +13,11 @@ def units(rows: int, groups: Array | None) -> Array:
     return np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
 
 
+def are_independent(groups: Array | None) -> bool:
+    """Whether no two rows share a group."""
+    return groups is None or len(np.unique(groups)) == len(groups)
+
+
 def split(rows: int, groups: Array | None, held_out: float, seed: int) -> tuple[Array, Array]:
     """Two disjoint sets of rows. The second has about the share `held_out` of the units."""
     rank, count = _shuffled_units(rows, groups, seed)

@@ -92,21 +92,3 @@ def assessed(reasoner: Any, predictions: Predictions) -> Outcome:
         return Outcome.unchanged(predictions)
     outcome: Outcome = reasoner.assess(predictions)
     return outcome.with_heads_of(predictions)
-
-
-def final_confidence(outcome: Outcome) -> Array:
-    """What `min_precision` ranks by, and NaN for rows that are not accepted anyway.
-
-    Where the outcome has no confidence, the model's probability of its labels stands in.
-    """
-    rank = outcome.confidence.copy()
-    rows = np.flatnonzero(np.isnan(rank))
-    if len(rows):
-        part = outcome[rows]
-        log_probability = np.zeros(len(rows))
-        for name in part.predictions.heads:
-            log_probs = part.predictions.scores(name).log_probs()
-            chosen = np.take_along_axis(log_probs, part.codes[name][..., None], -1)
-            log_probability += chosen.reshape(len(rows), -1).sum(axis=1)
-        rank[rows] = np.exp(log_probability)
-    return np.where(outcome.accepted, rank, np.nan)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.certificate import Ranking, promising_coverage
+from neurometa.analysis.certificate import promising_coverage, ranking_of
 from neurometa.analysis.correctness import Marks, answer_marks, label_marks
 from neurometa.analysis.metrics import Metric, RowMetric
 from neurometa.contracts import (
@@ -24,7 +24,7 @@ from neurometa.outcome import KEPT, Outcome
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, flat
 from neurometa.truth import Truth
-from neurometa.tuning.policy import Policy, Trigger, assessed, final_confidence, suspects
+from neurometa.tuning.policy import Policy, Trigger, assessed, suspects
 from neurometa.tuning.thresholds import Cutoff, Gain, Threshold, Trial, cuts_between, total_above
 
 # A ratio metric is computed afresh for each threshold tried, so fewer are tried.
@@ -254,14 +254,6 @@ class Search:
     @cached_property
     def _wrong(self) -> Array:
         return np.asarray(self._marks.known & ~self._marks.right)
-
-
-def ranking_of(outcome: Outcome, truth: Truth, metric: Metric) -> Ranking:
-    right, known = answer_marks(outcome, truth, metric.head)
-    groups = outcome.predictions.groups
-    return Ranking(
-        final_confidence(outcome)[known], right[known], None if groups is None else groups[known]
-    )
 
 
 def _widest(scores: Array, acted: Outcome) -> Cutoff:

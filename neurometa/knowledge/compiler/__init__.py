@@ -1,0 +1,1 @@
+"""Compiling conditions to a layered decision diagram."""

@@ -1,0 +1,1 @@
+"""The rule language: from a rule's text to an expression. Python never runs the text."""

@@ -1,0 +1,1 @@
+"""Deciding conditions that are too large to compile."""

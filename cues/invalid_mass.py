@@ -1,0 +1,67 @@
+"""Invalid mass: how much of the model's belief breaks the knowledge."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurometa.errors import LimitError
+from neurometa.evidence import assignment_of, grounding_of, weights_of
+from neurometa.knowledge import Knowledge
+from neurometa.knowledge.diagram import Diagram
+from neurometa.knowledge.grounding import Grounding
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array, chunks
+
+
+@dataclass
+class InvalidMass:
+    """1 − P(the hard and the flagging rules hold | scores). The rules must compile.
+
+    Unlike `Violation` it is graded, and also rises when the labels only just obey the rules.
+    """
+
+    knowledge: Knowledge
+
+    def score(self, predictions: Predictions) -> Array:
+        predictions = predictions.with_knowledge(self.knowledge)
+        log_valid = np.zeros(len(predictions))
+        for rows, diagram, weights, _ in _pieces(predictions, grounding_of(predictions)):
+            log_valid[rows] += diagram.log_mass(weights, np.exp(weights))
+        return np.asarray(-np.expm1(np.minimum(log_valid, 0)))
+
+    def score_slots(self, predictions: Predictions) -> dict[str, Array]:
+        """For each slot, 1 − P(its label | scores, rules), and 0 if no rule binds it."""
+        bound = predictions.with_knowledge(self.knowledge)
+        grounding = grounding_of(bound)
+        layout = grounding.layout
+        doubt = np.zeros((len(bound), len(layout.owners)))
+        for rows, diagram, weights, own in _pieces(bound, grounding):
+            starts = np.cumsum([0, *layout.sizes[diagram.slots]])[:-1]
+            belief = np.take_along_axis(
+                diagram.marginals(weights), starts + np.maximum(own[:, diagram.slots], 0), 1
+            )
+            doubt[np.ix_(rows, diagram.slots)] = 1 - np.nan_to_num(belief)
+        return {
+            name: doubt[:, layout.slots[head.name]].reshape(len(bound), *head.shape)
+            for name, head in zip(predictions.heads, bound.heads.values(), strict=True)
+        }
+
+
+def _pieces(
+    predictions: Predictions, grounding: Grounding
+) -> Iterator[tuple[Array, Diagram, Array, Array]]:
+    """Rows, a diagram of one part that suits them, and their weights and assignment."""
+    for span in chunks(len(predictions), grounding.layout.width):
+        some = predictions[span]
+        own = assignment_of(some, grounding)
+        weights = weights_of(some, grounding, own)
+        for part in grounding.parts(grounding.hard + grounding.flags):
+            for missing, rows in part.by_missing(own):
+                diagram = part.observed(missing)
+                if diagram is None:
+                    raise LimitError(
+                        f"InvalidMass needs a diagram, and the rules {list(part.rules)} are over "
+                        "the compile budget. `Violation` works for any rules."
+                    )
+                yield np.arange(span.start, span.stop)[rows], diagram, weights[rows], own[rows]

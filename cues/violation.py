@@ -1,0 +1,43 @@
+"""Rule violation: the model's own labels break the knowledge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurometa.checks import violation_counts
+from neurometa.evidence import assignment_of, grounding_of
+from neurometa.knowledge import Knowledge
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array
+
+
+@dataclass
+class Violation:
+    """The number of rules that the labels break, soft and flagging ones too.
+
+    Rules that only fail together, because no hidden values fit them all, count as one.
+    """
+
+    knowledge: Knowledge
+
+    def score(self, predictions: Predictions) -> Array:
+        return violation_counts(predictions.with_knowledge(self.knowledge))
+
+    def score_slots(self, predictions: Predictions) -> dict[str, Array]:
+        """For each slot, the number of broken conditions that it takes part in."""
+        bound = predictions.with_knowledge(self.knowledge)
+        grounding = grounding_of(bound)
+        assignment = assignment_of(bound, grounding)
+        counts = np.zeros(assignment.shape)
+        for part in grounding.parts(grounding.conditions):
+            is_known = (assignment[:, part.slots] >= 0).all(axis=1)
+            for condition in part.conditions:
+                is_broken = condition.evaluate(assignment[is_known]) == 0
+                counts[np.ix_(is_known, list(condition.slots))] += is_broken[:, None]
+            counts[np.ix_(~is_known, part.slots)] += ~part.holds(
+                assignment[~is_known], unique=True
+            )[:, None]
+        return {
+            name: counts[:, grounding.layout.slots[head.name]].reshape(len(bound), *head.shape)
+            for name, head in zip(predictions.heads, bound.heads.values(), strict=True)
+        }

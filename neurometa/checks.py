@@ -1,0 +1,102 @@
+"""Which rules a labelling breaks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from neurometa.evidence import assignment_of, grounding_of
+from neurometa.knowledge.grounding import Grounding
+from neurometa.predictions import Predictions
+from neurometa.support.arrays import Array, chunks
+
+
+def broken_rules(
+    predictions: Predictions, codes: Mapping[str, Array] | None = None
+) -> dict[str, Array]:
+    """By rule, the rows whose labels break it: the model's own labels, or else `codes`.
+
+    Unknown slots (hidden, missing, or negative in `codes`) may take any value. Where only several
+    rules together leave them none, a minimal set of those is blamed. `unique(HEAD)` is broken
+    where the hard rules hold but leave that head open.
+    """
+    if not len(predictions):
+        return {
+            name: np.zeros(0, bool)
+            for name in (predictions.knowledge.rules if predictions.knowledge else ())
+        }
+    grounding = grounding_of(predictions)
+    assignment = assignment_of(predictions, grounding, codes)
+    broken = {name: ~grounding.holds([name], assignment) for name in grounding.conditions}
+    unexplained = (assignment[:, : sum(head.size for head in grounding.heads)] < 0).any(axis=1)
+    for name in grounding.hard:
+        unexplained &= ~broken[name]
+    rows = np.flatnonzero(unexplained)
+    is_valid = grounding.holds(grounding.hard, assignment[rows])
+    _blame(grounding, assignment, rows[~is_valid], broken)
+
+    rows = rows[is_valid]
+    for name in grounding.soft + grounding.flags:
+        broken[name][rows] |= ~grounding.holds([*grounding.hard, name], assignment[rows])
+    if unique := [head.name for head in grounding.heads if head.unique]:
+        ambiguous = broken[f"unique({', '.join(unique)})"] = np.zeros(len(assignment), dtype=bool)
+        ambiguous[rows] = ~grounding.holds(grounding.hard, assignment[rows], unique=True)
+    return broken
+
+
+def violation_counts(predictions: Predictions) -> Array:
+    """Per row, the rules that the model's labels break. Those with unknown slots count as one."""
+    counts = np.zeros(len(predictions))
+    if not len(predictions):
+        return counts
+    grounding = grounding_of(predictions)
+    for rows in chunks(len(predictions), len(grounding.layout.owners)):
+        some = predictions if rows.stop - rows.start == len(predictions) else predictions[rows]
+        assignment = assignment_of(some, grounding)
+        is_open = (assignment < 0).any(axis=0)
+        open_slots = set(np.flatnonzero(is_open).tolist())
+        for name, condition in grounding.conditions.items():
+            if condition.slots.isdisjoint(open_slots):
+                counts[rows] += condition.evaluate(assignment) == 0
+            elif not grounding.layout.is_hidden[list(condition.slots)].any():
+                counts[rows] += ~grounding.holds([name], assignment)
+        if any(
+            not condition.slots.isdisjoint(open_slots)
+            for condition in grounding.conditions.values()
+        ):
+            fails = ~grounding.holds(grounding.conditions, assignment, unique=True)
+            counts[rows] = np.maximum(counts[rows], fails)
+    return counts
+
+
+def conflict(grounding: Grounding, assignment: Array, doubt: Array) -> list[int]:
+    """For one row, scored slots whose labels cannot all stand, none of which can be spared.
+
+    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain.
+    """
+    for part in grounding.parts(grounding.hard + grounding.flags):
+        codes = assignment[None].copy()
+        if part.holds(codes)[0]:
+            continue
+        oracle = None if part.whole else part.oracle(part.slots.tolist())
+        for slot in part.scored[np.argsort(doubt[part.scored], kind="stable")]:
+            codes[0, slot] = -1
+            if part.holds(codes, oracle=oracle)[0]:
+                codes[0, slot] = assignment[slot]
+        return list(part.scored[codes[0, part.scored] >= 0].tolist())
+    return []
+
+
+def _blame(grounding: Grounding, assignment: Array, rows: Array, broken: dict[str, Array]) -> None:
+    """Drop each hard rule that the rows fail without, and blame those that are left."""
+    pending = [(list(grounding.hard), 0, rows)]
+    while pending:
+        rules, needed, rows = pending.pop()
+        if not len(rows):
+            continue
+        if needed == len(rules):
+            for name in rules:
+                broken[name][rows] = True
+            continue
+        rest = rules[:needed] + rules[needed + 1 :]
+        is_freed = grounding.holds(rest, assignment[rows])
+        pending += [(rules, needed + 1, rows[is_freed]), (rest, needed, rows[~is_freed])]

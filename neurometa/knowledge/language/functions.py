@@ -1,0 +1,271 @@
+"""The built-in functions of the rule language. Those that take slots skip a head's pad."""
+
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from neurometa.errors import InputError, NeurometaWarning, RuleError, suggest
+from neurometa.knowledge import algebra
+from neurometa.knowledge.expressions import Expr
+from neurometa.knowledge.heads import Head
+from neurometa.knowledge.hierarchy import Hierarchy
+from neurometa.knowledge.language import operators, values
+from neurometa.knowledge.language.patterns import full_match
+from neurometa.knowledge.language.values import Choice, Guarded, condition, describe, integer
+from neurometa.knowledge.rules import Table
+
+_DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
+_DIGITS = {**{digit: digit for digit in range(10)}, **{str(digit): digit for digit in range(10)}}
+
+
+@dataclass
+class Functions:
+    """One method for each function. `declared` names the heads whose classes the knowledge lists."""
+
+    hierarchy: Hierarchy | None
+    declared: Collection[str]
+    requirements: list[Expr] = field(default_factory=list)
+    """What must hold for the numbers read so far to be numbers. A comparison takes these over."""
+
+    def abs(self, value: Any) -> Expr:
+        number, zero = integer(value), algebra.constant(0)
+        return algebra.choose(algebra.at_most(zero, number), number, algebra.subtract(zero, number))
+
+    def range(self, *bounds: Any) -> list[int]:
+        if not all(isinstance(bound, int) for bound in bounds) or bounds[2:] == (0,):
+            raise RuleError("`range` needs constant integers, and a step other than 0.")
+        numbers = range(*bounds)
+        values.require_few(len(numbers[: values.MAX_ITEMS + 1]))
+        return list(numbers)
+
+    def sum(self, terms: Any) -> Expr:
+        return algebra.add(_each(terms, integer, absent=0))
+
+    def all(self, conditions: Any) -> Expr:
+        return algebra.all_of(_each(conditions, condition, absent=1))
+
+    def any(self, conditions: Any) -> Expr:
+        return algebra.any_of(_each(conditions, condition, absent=0))
+
+    def exactly(self, count: Any, conditions: Any) -> Expr:
+        return algebra.equal(_count(conditions), integer(count))
+
+    def at_most(self, count: Any, conditions: Any) -> Expr:
+        return algebra.at_most(_count(conditions), integer(count))
+
+    def at_least(self, count: Any, conditions: Any) -> Expr:
+        return algebra.at_most(integer(count), _count(conditions))
+
+    def length(self, slots: Any) -> Expr:
+        return algebra.add(_each(slots, lambda _: algebra.constant(1), absent=0))
+
+    def all_different(self, slots: Any) -> Expr:
+        present = [_present(item) for item in _listed(slots)]
+        terms = operators.comparable([item.value for item in present])
+        if len(terms) > 2 and not all(map(algebra.table_of, terms)):
+            values.require_few(50 * len(terms) ** 2)
+        # An absent item takes a value that nothing else has.
+        spare = max((term.high for term in terms), default=0) + 1
+        return algebra.all_different(
+            [
+                algebra.choose(condition(item.guard), term, algebra.constant(spare + number))
+                for number, (item, term) in enumerate(zip(present, terms, strict=True))
+            ]
+        )
+
+    def number(self, slots: Any) -> Expr:
+        digits, is_number = _digits(slots)
+        self.requirements.append(is_number)
+        return _by_length(digits, _positional)
+
+    def luhn(self, slots: Any) -> Expr:
+        digits, is_number = _digits(slots)
+        return algebra.all_of([is_number, _by_length(digits, _luhn)])
+
+    def matches(self, slots: Any, pattern: Any) -> Expr:
+        texts = [
+            values.as_choice(values.choose(item.guard, values.pointwise(str, item.value), ""))
+            for item in map(_present, values.leaves(slots))
+        ]
+        patterns = values.as_choice(pattern)
+        cases = []
+        for each in dict.fromkeys(patterns.options if values.is_text(patterns) else [None]):
+            if each is None:
+                raise RuleError(f"`matches` needs a pattern as text, not {describe(pattern)}.")
+            is_chosen = algebra.pick(patterns.selector, [each == o for o in patterns.options])
+            cases.append(algebra.implies(is_chosen, full_match(each, texts)))
+        return algebra.all_of(cases)
+
+    def is_a(self, child: Any, ancestor: Any) -> Expr:
+        hierarchy = self.hierarchy
+        if hierarchy is None:
+            raise RuleError("`is_a` needs a hierarchy, and the knowledge has none.")
+        below, above = _present(child), _present(ancestor)
+        try:
+            related = values.pointwise(hierarchy.is_a, below.value, above.value)
+        except InputError as error:
+            raise RuleError(str(error)) from None
+        return algebra.implies(
+            algebra.all_of([condition(below.guard), condition(above.guard)]), condition(related)
+        )
+
+    def table(self, slots: Any, rows: Any) -> Expr:
+        cells = [values.as_choice(cell) for cell in values.leaves(slots)]
+        listed = _table_rows(rows, cells)
+        finders = [self._finder(cell, {row[at] for row in listed}) for at, cell in enumerate(cells)]
+        coded = [codes for row in listed for codes in product(*map(dict.__getitem__, finders, row))]
+        if all(cell.slot is not None or len(cell.options) == 1 for cell in cells):
+            return algebra.one_of([cell.selector for cell in cells], coded)
+        values.require_few(50 * len(coded) * len(cells))
+        return algebra.any_of(
+            algebra.all_of(
+                algebra.equal(c.selector, algebra.constant(k))
+                for c, k in zip(cells, row, strict=True)
+            )
+            for row in coded
+        )
+
+    def _finder(self, cell: Choice, entries: set[Any]) -> dict[Any, list[int]]:
+        """For each entry of a table's column, the options that it stands for."""
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, set[str]] = {}
+        for code, option in enumerate(cell.options):
+            exact.setdefault(_text(option), []).append(code)
+            loose.setdefault(_text(option).casefold(), set()).add(_text(option))
+        found = {}
+        for entry in entries:
+            spellings = loose.get(_text(entry).casefold(), set())
+            found[entry] = exact.get(
+                next(iter(spellings)) if len(spellings) == 1 else _text(entry), []
+            )
+        if cell.head is not None and not cell.is_open:
+            self._report_unknown(
+                cell.head, [e for e in entries if not found[e] and isinstance(e, str)]
+            )
+        return found
+
+    def _report_unknown(self, head: Head, entries: list[str]) -> None:
+        unknown = sorted(entry for entry in entries if head.code(entry) < 0)
+        if not unknown:
+            return
+        message = f"{unknown[0]!r} in the table is not a class of {head.name!r}. "
+        message += suggest(unknown[0], head.classes)
+        if head.name in self.declared:
+            raise RuleError(message)
+        # A table may well list more than one model can tell apart.
+        warnings.warn(
+            f"{message} Ignoring {len(unknown)} such classes.", NeurometaWarning, stacklevel=2
+        )
+
+
+def _text(value: Any) -> str:
+    """A table's cells are text when it comes from a file, so compare as text."""
+    spelt = str(value)
+    return {"true": "1", "false": "0"}.get(spelt.lower(), spelt)
+
+
+def _table_rows(rows: Any, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
+    if not isinstance(rows, Table):
+        if not isinstance(rows, list) or not values.is_plain(rows):
+            raise RuleError(
+                f"`table` needs a table or a constant list of rows, not {describe(rows)}."
+            )
+        rows = Table((), tuple(tuple(values.leaves(row)) for row in rows))
+    if not cells:
+        raise RuleError("`table` needs at least one slot.")
+    names = [cell.head.name.casefold() if cell.head else "" for cell in cells]
+    columns = [column.casefold() for column in rows.columns]
+    if len(set(names)) == len(names) and set(names) <= set(columns):
+        return [tuple(row[columns.index(name)] for name in names) for row in rows.rows]
+    for row in rows.rows:
+        if len(row) != len(cells) or not all(isinstance(entry, int | str) for entry in row):
+            raise RuleError(
+                f"`table` has {len(cells)} slots, which the row {list(row)} does not fit."
+            )
+    if columns and all(
+        name in map(str, c.options) for name, c in zip(rows.columns, cells, strict=False)
+    ):
+        raise RuleError(f"the table's header {list(rows.columns)} looks like a row: add a header.")
+    return list(rows.rows)
+
+
+def _listed(value: Any) -> list[Any]:
+    if not values.is_list(value):
+        raise RuleError(f"expected a list or a head with several slots, but got {describe(value)}.")
+    return list(values.leaves(value))
+
+
+def _present(item: Any) -> Guarded:
+    """The item, guarded so that it does not count when it is a pad or was filtered out."""
+    guard, value = (item.guard, item.value) if isinstance(item, Guarded) else (True, item)
+    if not isinstance(value, Choice) or value.head is None or value.head.pad is None:
+        return Guarded(value, guard)
+    is_real = algebra.pick(value.selector, [option != value.head.pad for option in value.options])
+    return Guarded(values.narrowed(value, is_real), algebra.all_of([condition(guard), is_real]))
+
+
+def _each(collection: Any, convert: Callable[[Any], Expr], absent: int) -> list[Expr]:
+    return [
+        algebra.choose(condition(item.guard), convert(item.value), algebra.constant(absent))
+        for item in map(_present, _listed(collection))
+    ]
+
+
+def _count(conditions: Any) -> Expr:
+    return algebra.add(_each(conditions, condition, absent=0))
+
+
+def _digits(slots: Any) -> tuple[list[tuple[Guarded, Expr]], Expr]:
+    """Each item with its digit, and whether all those that are present are digits."""
+    digits, checks = [], []
+    for leaf in values.leaves(slots):
+        if isinstance(leaf, Guarded):
+            raise RuleError("the digits of a number cannot be filtered by a slot.")
+        item = _present(leaf)
+        choice = values.as_choice(item.value)
+        is_digit = [isinstance(o, int | str) and o in _DIGITS for o in choice.options]
+        if not any(is_digit):
+            raise RuleError(f"expected a digit, but got {describe(item.value)}.")
+        checks.append(
+            algebra.implies(condition(item.guard), algebra.pick(choice.selector, is_digit))
+        )
+        table = [_DIGITS[o] if ok else 0 for o, ok in zip(choice.options, is_digit, strict=True)]
+        digits.append((item, algebra.pick(choice.selector, table)))
+    return digits, algebra.all_of(checks)
+
+
+def _by_length(digits: list[tuple[Guarded, Expr]], read: Callable[[list[Expr]], Expr]) -> Expr:
+    """Read the digits that are present, with a case for each place where the pads can start."""
+    guards: dict[str, dict[int, Expr]] = {}
+    for item, _ in digits:
+        if item.guard is not True:
+            guards.setdefault(item.value.head.name, {})[item.value.slot] = item.guard
+    runs = [sorted(run.items()) for run in guards.values()]
+    result: Expr | None = None
+    for number, lengths in enumerate(product(*(range(len(run) + 1) for run in runs))):
+        values.require_few(2000 * number)
+        absent = {slot for run, n in zip(runs, lengths, strict=True) for slot, _ in run[n:]}
+        case = read(
+            [d for item, d in digits if item.guard is True or item.value.slot not in absent]
+        )
+        # Later cases are longer, and are tested first.
+        reaches = algebra.all_of(run[n - 1][1] for run, n in zip(runs, lengths, strict=True) if n)
+        result = case if result is None else algebra.choose(reaches, case, result)
+    assert result is not None
+    return result
+
+
+def _positional(digits: list[Expr]) -> Expr:
+    values.require_few(1000 * len(digits))
+    places = enumerate(reversed(digits))
+    return algebra.add(reversed([algebra.multiply(algebra.constant(10**p), d) for p, d in places]))
+
+
+def _luhn(digits: list[Expr]) -> Expr:
+    terms = [
+        algebra.pick(d, _DOUBLED) if (len(digits) - at) % 2 == 0 else d
+        for at, d in enumerate(digits)
+    ]
+    return algebra.is_zero(algebra.remainder(algebra.add(terms), 10))

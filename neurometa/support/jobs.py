@@ -1,0 +1,25 @@
+"""Running pieces of work through joblib, with a progress bar when it takes long."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_QUIET_SECONDS = 2.0
+
+
+def run_jobs(
+    work: Callable[..., Result],
+    jobs: Iterable[tuple[Any, ...]],
+    count: int,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> list[Result]:
+    """The results in order. With `n_jobs=None`, joblib's active configuration decides."""
+    from joblib import Parallel, delayed
+    from tqdm import tqdm
+
+    results = Parallel(n_jobs, return_as="generator")(delayed(work)(*job) for job in jobs)
+    hidden = None if progress is None else not progress
+    delay = 0 if progress else _QUIET_SECONDS
+    return list(tqdm(results, total=count, unit="chunk", disable=hidden, delay=delay, leave=False))

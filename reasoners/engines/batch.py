@@ -1,0 +1,230 @@
+"""One chunk of rows under the rules: the parts' answers put together, and their posterior."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from neurometa.errors import NeurometaError
+from neurometa.evidence import assignment_of, weights_of
+from neurometa.knowledge.grounding import SOFT, Grounding
+from neurometa.knowledge.heads import UNDECLARED
+from neurometa.knowledge.parts import Part
+from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT
+from neurometa.predictions import Predictions
+from neurometa.reasoners.engines.ranking import Engine, Ranked, diagram_for, rank
+from neurometa.support.arrays import Array, flat
+
+# Added to the model's own labels, so that they win ties.
+_TIE_BREAK = 1e-11
+
+
+class Answers(NamedTuple):
+    """One labelling for each row. A status of KEPT only says that it was found."""
+
+    assignment: Array
+    status: Array
+    optimal: Array
+    log_weight: Array
+    """Its log-probability under the scores, less the price of the soft rules that it breaks."""
+
+
+class Batch:
+    def __init__(
+        self,
+        predictions: Predictions,
+        grounding: Grounding,
+        prices: Mapping[str, float],
+        engine: Engine,
+        time_limit: float,
+    ) -> None:
+        self.grounding, self.layout = grounding, grounding.layout
+        self._engine, self._time_limit = engine, time_limit
+        self.own = assignment_of(predictions, grounding)
+        self.weights = weights_of(predictions, grounding, self.own)
+        if grounding.soft:
+            self.own[:, self.layout.slots[SOFT]] = 1
+            self.weights[:, self.layout.columns[SOFT]][:, ::2] = [
+                -prices[n] for n in grounding.soft
+            ]
+
+    def best(self, trusted: Array | None = None) -> Answers:
+        """The best labelling that leaves the `trusted` slots alone, in each part that has one."""
+        answer, status, optimal = self._start()
+        held = self._favoured if trusted is None else self._holding(trusted)
+        for part in self.grounding.repair_parts:
+            found = self._rank(part, held)
+            if trusted is not None:
+                self._widen(part, found, trusted)
+            answer[:, part.slots] = found.codes[:, 0]
+            status = _worse(status, found.status[:, 0])
+            optimal &= found.proven[:, 0]
+        return self._finished(answer, status, optimal)
+
+    def as_it_stands(self) -> Answers:
+        """The model's own labels, with the unknown slots filled in where the rules allow."""
+        answer, status, optimal = self._start()
+        is_plain = not self.grounding.soft and self.own.min(initial=0) >= 0
+        for part in self.grounding.repair_parts:
+            if is_plain:
+                status = _worse(status, np.where(part.holds(self.own), KEPT, INFEASIBLE))
+            else:
+                found = self._rank(part, self._holding(self.is_labelled))
+                answer[:, part.slots], status = (
+                    found.codes[:, 0],
+                    _worse(status, found.status[:, 0]),
+                )
+        return self._finished(answer, status, optimal & (not self.grounding.soft))
+
+    def k_best(self, k: int) -> list[Answers]:
+        """The best labellings in order: each part's list, merged with the next part's."""
+        rows = np.arange(len(self.own))[:, None]
+        answers = np.repeat(self._start()[0][:, None], k, axis=1)
+        totals = np.where(np.arange(k) == 0, 0.0, -np.inf) + np.zeros(rows.shape)
+        proven, failure = np.ones(len(rows), dtype=bool), np.full(len(rows), INFEASIBLE)
+        for slots, found in self._lists(k):
+            steps = self._favoured[
+                rows[..., None], self.layout.offsets[slots] + found.codes.clip(0)
+            ].sum(axis=2)
+            pairs = flat(
+                totals[:, :, None] + np.where(found.status == KEPT, steps, -np.inf)[:, None]
+            )
+            order = np.argsort(-pairs, axis=1, kind="stable")[:, :k]
+            totals, answers = pairs[rows, order], answers[rows, order // k]
+            answers[:, :, slots] = found.codes[rows, order % k]
+            failure = np.maximum(failure, found.status.max(axis=1))
+            proven &= found.proven.all(axis=1) & (failure == INFEASIBLE)
+        return [
+            self._finished(
+                answers[:, place],
+                np.where(totals[:, place] > -np.inf, KEPT, failure),
+                proven & (place == 0),
+            )
+            for place in range(k)
+        ]
+
+    @cached_property
+    def log_normaliser(self) -> Array:
+        """The total weight of the valid labellings. NaN where it is not known exactly."""
+        return self._log_mass(self.grounding.repair_parts) + np.where(self._counts_twice, np.nan, 0)
+
+    @cached_property
+    def log_valid_mass(self) -> Array:
+        if not self.grounding.soft:
+            return self.log_normaliser
+        return self._log_mass(self.grounding.parts(self.grounding.hard))
+
+    def marginals(self) -> Array:
+        """The posterior probability of each column. NaN where it is not known exactly."""
+        marginals = self._probs.copy()
+        for part in self.grounding.repair_parts:
+            for missing, rows in part.by_missing(self.own):
+                if diagram := diagram_for(part, missing, self._engine):
+                    chosen = np.ix_(np.arange(len(marginals))[rows], diagram.columns)
+                    marginals[chosen] = diagram.marginals(self.weights[rows])
+        marginals[~np.isfinite(self.log_normaliser)] = np.nan
+        return marginals
+
+    def _start(self) -> tuple[Array, Array, Array]:
+        rows = len(self.own)
+        return self.own.copy(), np.zeros(rows, dtype=np.int8), np.ones(rows, dtype=bool)
+
+    def _rank(
+        self, part: Part, weights: Array, rows: Array | slice = slice(None), k: int = 1
+    ) -> Ranked:
+        return rank(part, self.own[rows], weights[rows], k, self._engine, self._time_limit)
+
+    def _widen(self, part: Part, found: Ranked, trusted: Array) -> None:
+        """Free all of the part's slots where holding the trusted ones leaves no solution."""
+        is_held = trusted[:, part.scored].any(axis=1)
+        stuck = np.flatnonzero(is_held & (found.status[:, 0] == INFEASIBLE))
+        # Holding slots can miss a better labelling, unless nothing had to change at all.
+        is_changed = (
+            (found.codes[:, 0] != self.own[:, part.slots]) & (self.own[:, part.slots] >= 0)
+        ).any(axis=1)
+        found.proven[is_held & is_changed] = False
+        if len(stuck):
+            found.put(stuck, self._rank(part, self._favoured, stuck))
+
+    def _lists(self, k: int) -> list[tuple[Array, Ranked]]:
+        """Each part's ranking, and that of each scored slot that no rule binds."""
+        lists = [
+            (part.slots, self._rank(part, self._favoured, k=k))
+            for part in self.grounding.repair_parts
+        ]
+        bound = {slot for slots, _ in lists for slot in slots.tolist()}
+        for slot in sorted(set(np.flatnonzero(self.layout.is_scored).tolist()) - bound):
+            order = np.argsort(
+                -self._favoured[:, slice(*self.layout.offsets[slot : slot + 2])], kind="stable"
+            )[:, :k]
+            found = Ranked.empty(len(order), k, 1)
+            found.status[:, : order.shape[1]], found.codes[:, : order.shape[1], 0] = KEPT, order
+            lists.append((np.array([slot]), found))
+        return lists
+
+    def _finished(self, answer: Array, status: Array, optimal: Array) -> Answers:
+        is_lost = status != KEPT
+        if is_lost.any():
+            answer[is_lost] = self.own[is_lost]
+        log_weight = np.take_along_axis(
+            self.weights, self.layout.offsets[:-1] + np.maximum(answer, 0), 1
+        ).sum(axis=1)
+        self._verify(answer[~is_lost & (answer != self.own).any(axis=1)])
+        if self.layout.is_given.any():
+            status = np.where((self.own == UNDECLARED).any(axis=1), ABSTAINED, status)
+        return Answers(answer, status, optimal & (status == KEPT), log_weight)
+
+    def _verify(self, answers: Array) -> None:
+        """No engine is taken at its word."""
+        for part in self.grounding.repair_parts if len(answers) else ():
+            if not part.condition.evaluate(answers).all():
+                raise NeurometaError(f"A repair broke {list(part.rules)}. Is a predicate random?")
+
+    def _holding(self, trusted: Array) -> Array:
+        return np.asarray(self._favoured + self.layout.pinned(np.where(trusted, self.own, -1)))
+
+    def _log_mass(self, parts: list[Part]) -> Array:
+        total = np.zeros(len(self.own))
+        for part in parts:
+            for missing, rows in part.by_missing(self.own):
+                diagram = diagram_for(part, missing, self._engine)
+                total[rows] += (
+                    diagram.log_mass(self.weights[rows], self._probs[rows]) if diagram else np.nan
+                )
+        return total
+
+    @property
+    def is_labelled(self) -> Array:
+        """The slots of the model's own heads, as opposed to those of the soft rules."""
+        return np.asarray(
+            self.layout.is_scored
+            & (
+                np.arange(len(self.layout.owners))
+                < len(self.layout.owners) - len(self.grounding.soft)
+            )
+        )
+
+    @property
+    def _counts_twice(self) -> Array | bool:
+        """Rows where a soft rule has an unknown slot, so that a labelling may both obey and break it."""
+        slots = [
+            slot for name in self.grounding.soft for slot in self.grounding.conditions[name].slots
+        ]
+        return bool(slots) and np.asarray((self.own[:, slots] < 0).any(axis=1))
+
+    @cached_property
+    def _probs(self) -> Array:
+        return np.asarray(np.exp(self.weights))
+
+    @cached_property
+    def _favoured(self) -> Array:
+        weights = self.weights.copy()
+        columns = self.layout.offsets[:-1] + np.maximum(self.own, 0)
+        weights[np.arange(len(weights))[:, None], columns] += _TIE_BREAK
+        return weights
+
+
+def _worse(status: Array, other: Array) -> Array:
+    """A part that is infeasible settles the row, even if another ran out of time."""
+    return np.where((status == INFEASIBLE) | (other == KEPT), status, other)

@@ -1,0 +1,176 @@
+"""Ranking the valid labellings of one part, with the engine that suits it."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from neurometa.errors import InputError, LimitError
+from neurometa.knowledge.compiler.translation import MAX_CELLS
+from neurometa.knowledge.diagram import Diagram
+from neurometa.knowledge.parts import Part
+from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError
+from neurometa.outcome import INFEASIBLE, KEPT, TIMEOUT
+from neurometa.reasoners.engines.optimiser import Optimiser, optimise
+from neurometa.reasoners.engines.search import OutOfCallsError, search
+from neurometa.support.arrays import Array
+
+Engine: TypeAlias = Literal["auto", "diagram", "search", "optimiser", "highs", "z3"]
+
+# The search gives way once it has spent about what the optimiser would.
+_CALLS_BEFORE_HIGHS = 200
+_CALLS_BEFORE_Z3 = 3000
+
+
+class Ranked(NamedTuple):
+    """For each row and each of k places: a status, whether it is proven, and the slots' codes."""
+
+    status: Array
+    proven: Array
+    codes: Array
+
+    @classmethod
+    def empty(cls, rows: int, k: int, slots: int) -> "Ranked":
+        status = np.full((rows, k), INFEASIBLE, dtype=np.int8)
+        return cls(
+            status, np.ones((rows, k), dtype=bool), np.full((rows, k, slots), -1, dtype=np.int32)
+        )
+
+    def put(self, rows: Array | slice, other: "Ranked") -> None:
+        for own, new in zip(self, other, strict=True):
+            own[rows] = new
+
+
+def diagram_for(part: Part, missing: tuple[int, ...], engine: Engine) -> Diagram | None:
+    """The diagram that the engine would use, if any."""
+    diagram = part.observed(missing) if engine in ("auto", "diagram") else None
+    if diagram is None and engine == "diagram":
+        raise LimitError(
+            f"The rules {list(part.rules)} are over the compile budget of {MAX_CELLS:,} cells. "
+            'Leave `engine` at "auto" to solve them by search.'
+        )
+    return diagram
+
+
+def rank(
+    part: Part, own: Array, weights: Array, k: int, engine: Engine, time_limit: float
+) -> Ranked:
+    """The k best labellings of the part for each row. `own` is the assignment of the argmax."""
+    ranked = Ranked.empty(len(own), k, len(part.slots))
+    for missing, rows in part.by_missing(own):
+        diagram = diagram_for(part, missing, engine)
+        if diagram is None:
+            found = _RowByRow(part, missing, engine, time_limit).rank(own[rows], weights[rows], k)
+        else:
+            found = _by_diagram(part, diagram, weights[rows], k)
+        ranked.put(rows, found)
+    return ranked
+
+
+def _by_diagram(part: Part, diagram: Diagram, weights: Array, k: int) -> Ranked:
+    codes, found = diagram.best(weights) if k == 1 else diagram.k_best(weights, k)
+    slots = diagram.slots
+    if len(slots) < len(part.slots):
+        # Any path through the whole diagram that agrees with the labelling gives the open slots.
+        assert part.whole is not None
+        assignment = np.full((len(weights) * k, len(part.layout.owners)), -1)
+        assignment[:, slots] = codes.reshape(len(assignment), len(slots))
+        codes, slots = part.whole.best(part.layout.pinned(assignment))[0], part.whole.slots
+    status = np.where(found, KEPT, INFEASIBLE).reshape(len(weights), k)
+    return Ranked(
+        status,
+        np.ones(status.shape, bool),
+        codes.reshape(len(weights), k, len(slots))[..., slots.argsort()],
+    )
+
+
+@dataclass(eq=False)
+class _RowByRow:
+    """Its solvers are made when first needed, and last for one batch."""
+
+    part: Part
+    missing: tuple[int, ...]
+    engine: Engine
+    time_limit: float
+
+    def rank(self, own: Array, weights: Array, k: int) -> Ranked:
+        slots = self.part.slots
+        ranked = Ranked.empty(len(own), k, len(slots))
+        is_settled = np.zeros(len(own), dtype=bool)
+        if k == 1 and not self._unknown:
+            is_settled = self.part.holds(own)
+            ranked.status[is_settled], ranked.codes[is_settled, 0] = KEPT, own[is_settled][:, slots]
+        observed = [slot for slot in slots.tolist() if slot not in self._unknown]
+        for row in np.flatnonzero(~is_settled).tolist():
+            reading = dict(zip(observed, own[row, observed].tolist(), strict=True))
+            place = 0
+            try:
+                for assignment, is_proven in islice(self._assignments(reading, weights[row]), k):
+                    ranked.status[row, place], ranked.proven[row, place] = KEPT, is_proven
+                    ranked.codes[row, place] = assignment[slots]
+                    place += 1
+            except OutOfTimeError:
+                ranked.status[row, place:] = TIMEOUT
+        return ranked
+
+    def _assignments(self, reading: dict[int, int], weights: Array) -> Iterator[tuple[Array, bool]]:
+        oracle, calls = self._oracle, self._search_calls
+        deadline = time.monotonic() + self.time_limit
+        found = []
+        if calls:
+            try:
+                for assignment in search(
+                    reading, weights, self.part.layout, oracle, deadline, calls
+                ):
+                    found.append(assignment)
+                    yield assignment, True
+                return
+            except OutOfCallsError:
+                pass
+        started = time.monotonic()
+        optimiser = self._optimiser
+        # Loading a solver is not the row's doing.
+        deadline += time.monotonic() - started
+        yield from optimise(self.part, list(reading), weights, optimiser, oracle, deadline, found)
+
+    @cached_property
+    def _unknown(self) -> frozenset[int]:
+        return frozenset([*self.missing, *self.part.hidden.tolist()])
+
+    @cached_property
+    def _oracle(self) -> Oracle:
+        return self.part.oracle(self._unknown)
+
+    @cached_property
+    def _search_calls(self) -> float:
+        if self.engine == "search" or (
+            self.engine == "auto" and not self.part.condition.is_expressible
+        ):
+            return math.inf
+        if self.engine != "auto":
+            return 0
+        return _CALLS_BEFORE_HIGHS if self._is_linear else _CALLS_BEFORE_Z3
+
+    @cached_property
+    def _is_linear(self) -> bool:
+        """Whether HiGHS can be told every rule that z3 could."""
+        return not any(each.is_expressible for each in self.part.linear_clauses.left_out)
+
+    @cached_property
+    def _optimiser(self) -> Optimiser:
+        if self.engine != "z3" and self._is_linear:
+            from neurometa.reasoners.engines.highs import Highs
+
+            return Highs(self.part)
+        if self.engine == "highs":
+            raise InputError(
+                f'The rules {list(self.part.rules)} are not linear enough for HiGHS: use "z3".'
+            )
+        from neurometa.reasoners.engines.maxsmt import MaxSmt
+
+        return MaxSmt(self.part)
