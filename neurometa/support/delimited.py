@@ -66,7 +66,7 @@ def read_table(
         if not expected or loose(name) in expected:
             remedy = "list the rows in the knowledge itself"
             require_one_spelling(cells, f"column {name!r} of {path}", remedy)
-    if _is_data(header, rows):
+    if not expected and _is_data(header, rows):
         raise InputError(
             f"{path} needs a header: line {sheet.header_line}, {list(header)}, looks like data."
         )
