@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.conditions.columns import Columns
+from neurometa.conditions.columns import Column, Columns
 from neurometa.conditions.rules import Condition, LearnedRule, Term, matches, spelt
 from neurometa.conditions.search import Cases, RuleLearner
 from neurometa.contracts import require_fitted
@@ -165,7 +165,7 @@ def _exclusions(
         if head.name not in truth.codes:
             return np.zeros(len(predictions), dtype=bool)
         codes = flat(truth.codes[head.name])[:, slot]
-        return (codes >= 0) & ((codes == head.code(term.value)) == (term.sign == "=="))
+        return term.holds(Column(head.values[np.maximum(codes, 0)], codes >= 0, True))
 
     for rule in rules:
         terms = (Term(rule.slot, "==", rule.label), *rule.condition)

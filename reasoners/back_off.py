@@ -13,11 +13,11 @@ from neurometa.errors import InputError, NeurometaWarning, require_probability
 from neurometa.explanation import Note, Reason
 from neurometa.knowledge import Hierarchy, Knowledge
 from neurometa.knowledge.heads import ClassValue
-from neurometa.outcome import GENERALISED, Outcome
+from neurometa.outcome import GENERALISED, KEPT, Outcome
 from neurometa.predictions import Predictions
 from neurometa.reasoners.ladders import Ladders
 from neurometa.scores import Scores
-from neurometa.support.arrays import Array, flat
+from neurometa.support.arrays import Array
 from neurometa.truth import labelled
 
 # A model's certainty is never taken at its word, so that a low price can still back off from it.
@@ -64,14 +64,12 @@ class BackOff:
             predictions, truth = labelled(predictions, labels)
         scores = predictions.scores(name)
         ladders, kinds = Ladders.of(scores, hierarchy, self.max_leaves), _evidence(scores)
-        if labels is not None:
-            right, wrong = ladders.marks(truth)
-        elif scores.values is None:
+        if labels is None and scores.values is None:
             raise InputError("BackOff needs true labels to fit on labels with no confidence.")
-        else:
-            wrong = _risks(kinds[0], ladders, ladders.escapes({}), ladders.error_rates({}))
-            right = (1 - wrong) * ladders.exists
-        escapes, self.escapes_ = ladders.learn_escapes(right, wrong)
+        doubted = _risks(kinds[0], ladders, ladders.escapes({}), ladders.error_rates({}))
+        believed = (1 - doubted) * ladders.exists
+        right, wrong = (believed, doubted) if labels is None else ladders.marks(truth, believed)
+        escapes, self.escapes_ = ladders.learn_escapes(wrong)
         error_rates, self.error_rates_ = ladders.learn_error_rates(right, wrong)
         self.prices_ = {
             kind: self._highest_price(
@@ -104,20 +102,19 @@ class BackOff:
         is_safe = ladders.least_prices(risks) <= self.prices_[kind]
         if suspect is not None:
             is_safe[:, 0] |= ~np.ravel(suspect.get(name, False))
-        # With no safe rung this is 0, so the slot keeps its label, and its row abstains.
-        rung, shape = is_safe.argmax(axis=1), scores.codes.shape
-        nodes = np.where(rung > 0, ladders.nodes_at(rung), None).reshape(shape)
+        is_unsafe = np.asarray(~is_safe.any(axis=1).reshape(-1, scores.head.size).all(axis=1))
+        # A row with any slot that has no safe rung keeps all its labels, and abstains.
+        rung = is_safe.argmax(axis=1) * np.repeat(~is_unsafe, scores.head.size)
+        is_general = rung.reshape(-1, scores.head.size).max(axis=1) > 0
+        nodes = ladders.ancestors_at(rung).reshape(scores.codes.shape)
         own, chance = (
-            flat(1 - each.reshape(shape)).prod(axis=1)
+            (1 - each).reshape(-1, scores.head.size).prod(axis=1)
             for each in (risks[:, 0], risks[np.arange(len(rung)), rung])
         )
-        is_unsafe = flat(~is_safe.any(axis=1).reshape(shape)).any(axis=1)
-        is_general = flat(rung.reshape(shape)).any(axis=1) & ~is_unsafe
-        nodes[is_unsafe], chance[is_unsafe] = None, own[is_unsafe]
         others = [predictions.confidence(other) for other in predictions.heads if other != name]
         outcome = replace(
             Outcome.from_codes(predictions, {}, np.prod([chance, *others], axis=0)),
-            status_codes=np.where(is_general, GENERALISED, 0).astype(np.int8),
+            status_codes=np.where(is_general, GENERALISED, KEPT).astype(np.int8),
             nodes={name: nodes},
             notes=(Note.where(is_general, partial(_reason, own, chance, self.precision)),),
         )

@@ -48,11 +48,14 @@ class CorrectionRules(RuleLearner):
             raise InputError(f"min_evidence must be above 0, not {self.min_evidence!r}.")
         predictions, truth = labelled(predictions, labels)
         objective = objective_for(self.metric, predictions, truth)
+        head = self.head or objective.head
+        if head and not self.head and head in truth.codes and head not in predictions.heads:
+            head = None  # A hidden head has no labels to correct, so those of the others are.
         rounds: list[tuple[float, tuple[LearnedRule, ...]]] = []
         for _ in range(objective.rounds):
             rules = tuple(
                 rule
-                for cases in self._cases(predictions, truth, self.head or objective.head)
+                for cases in self._cases(predictions, truth, head)
                 for rule in self._learned(cases, objective)
             )
             rounds.append((objective.review(_applied(rules, predictions, None)), rules))
@@ -67,7 +70,11 @@ class CorrectionRules(RuleLearner):
 
     def _learned(self, cases: Cases, objective: Objective) -> Iterator[LearnedRule]:
         confusions = Counter(np.sort(cases.true[cases.true != cases.code]).tolist())
-        worths = {j: objective.worth(cases, j) for j, _ in confusions.most_common(_ANSWERS_TRIED)}
+        worths = {
+            answer: objective.worth(cases, answer)
+            for answer, rows in confusions.most_common(_ANSWERS_TRIED)
+            if rows >= self.min_rows
+        }
         left = np.ones(len(cases.rows), dtype=bool)
         while proposals := [
             found
@@ -99,7 +106,7 @@ def _applied(
         applied[name][rows, slot] = number
     confidence = np.exp(np.hstack(list(log_chance.values())).sum(axis=1))
     numbers = np.hstack(list(applied.values()))
-    note = Note.where((numbers >= 0).any(axis=1), partial(_reason, rules, numbers))
+    note = Note.where(numbers.max(axis=1) >= 0, partial(_reason, rules, numbers))
     return replace(Outcome.from_codes(predictions, codes, confidence), notes=(note,))
 
 

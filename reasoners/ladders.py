@@ -10,7 +10,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge import Hierarchy
 from neurometa.knowledge.heads import ClassValue
 from neurometa.scores import Scores
-from neurometa.support.arrays import Array, chunks
+from neurometa.support.arrays import Array, Rows, chunks
 from neurometa.truth import Truth
 
 # How many rows a pooled rate is worth, against those of one node or class.
@@ -67,9 +67,10 @@ class Ladders:
             np.maximum(prices[:, :above], saved / lost, out=prices[:, :above])
         return np.where(self.exists, prices, np.finfo(float).max)
 
-    def nodes_at(self, rung: Array) -> Array:
-        """The node on one rung of each slot."""
-        return np.array(self.nodes, dtype=object)[self.rungs[np.arange(len(rung)), rung]]
+    def ancestors_at(self, rung: Array) -> Array:
+        """The node on one rung of each slot, and None where that is the label itself."""
+        places = np.where(rung > 0, self.rungs[np.arange(len(rung)), rung], -1)
+        return np.array([*self.nodes, None], dtype=object)[places]
 
     def mass_outside(self) -> Array:
         """(slots, rungs) probabilities, under the scores, of the classes outside each rung."""
@@ -85,34 +86,41 @@ class Ladders:
                 result[slots][same] = np.einsum("sk,rk->sr", probs[same], outside[rungs[same[0]]])
         return result
 
-    def marks(self, truth: Truth) -> tuple[Array, Array]:
-        """1 where a rung is right, and 1 where it is wrong. One below a vague truth is neither."""
-        name = self.scores.head.name
-        codes = truth.of_head(name).reshape(-1, 1)
-        right = self._covers[self.rungs, np.maximum(codes, 0)] & (codes >= 0)
-        wrong = ~right & (codes >= 0)
+    def marks(self, truth: Truth, believed: Array) -> tuple[Array, Array]:
+        """How right and how wrong each rung is: 1 or 0, and neither if the truth is unknown.
+
+        A rung below a truth that is known only at an ancestor gets a share of each. Leaving it out
+        would count only the safe answers on such rows. The share is that seen where the truth is
+        exact and below the same ancestor, and with few such rows, what the model `believed`.
+        """
+        name, is_a = self.scores.head.name, self.hierarchy.is_a
+        codes = truth.of_head(name).ravel()
+        is_known = codes >= 0
+        right = 1.0 * self._covers[self.rungs, np.maximum(codes, 0)[:, None]]
         vague = truth.general.get(name, np.array([])).ravel()
-        is_a = self.hierarchy.is_a
         for true in set(vague.tolist()) - {None}:
+            is_above = np.array([is_a(true, node) for node in self.nodes])
+            is_within = np.array([is_a(node, true) for node in self.nodes])
+            exact = (codes >= 0) & is_within[np.maximum(codes, 0)]
+            hits, seen = (self._totals(each, exact) for each in (right, self.exists))
             slots = vague == true
-            right[slots] = np.array([is_a(true, node) for node in self.nodes])[self.rungs[slots]]
-            is_below = np.array([is_a(node, true) for node in self.nodes])[self.rungs[slots]]
-            wrong[slots] = ~right[slots] & ~is_below
-        return (right & self.exists).astype(float), (wrong & self.exists).astype(float)
+            rungs = self.rungs[slots]
+            share = _shrunk(hits[rungs], seen[rungs], believed[slots])
+            right[slots] = np.where(is_above[rungs], 1, share * is_within[rungs])
+            is_known |= slots
+        counts = is_known[:, None] & self.exists
+        return right * counts, (1 - right) * counts
 
     def escapes(self, learned: Mapping[ClassValue, float]) -> Array:
         """(slots, rungs) shares of errors that leave each rung: as learned, or else by chance."""
         shares = [learned.get(*pair) for pair in zip(self.nodes, self._chance, strict=True)]
         return np.where(self._is_ancestor, np.array(shares, dtype=float)[self.rungs], 1)
 
-    def learn_escapes(self, right: Array, wrong: Array) -> tuple[Array, dict[ClassValue, float]]:
+    def learn_escapes(self, wrong: Array) -> tuple[Array, dict[ClassValue, float]]:
         """`escapes` with each slot's own truth left out, and the shares to keep."""
         escaped = wrong * self._is_ancestor
-        counted = escaped + np.maximum(wrong[:, :1] - wrong, 0) * (right > 0) * self._is_ancestor
-        errors, left = (
-            np.bincount(self.rungs[self.exists], each[self.exists], len(self.nodes))
-            for each in (counted, escaped)
-        )
+        counted = escaped + np.maximum(wrong[:, :1] - wrong, 0) * self._is_ancestor
+        errors, left = self._totals(counted), self._totals(escaped)
         # Few errors fall below a small node, so it leans on the others of about its size.
         band = np.log2([self.hierarchy.size(node) for node in self.nodes]).astype(int)
         pooled = (np.bincount(band, left)[band] + self._chance) / (
@@ -150,6 +158,11 @@ class Ladders:
         held_out = np.where(half, rates(~half)[codes], rates(half)[codes])
         return held_out, dict(zip(self.nodes[:count], rates(is_known > 0).tolist(), strict=True))
 
+    def _totals(self, values: Array, slots: Rows = slice(None)) -> Array:
+        """(slots, rungs) values, summed by node."""
+        exists = self.exists[slots]
+        return np.bincount(self.rungs[slots][exists], values[slots][exists], len(self.nodes))
+
     @cached_property
     def _is_ancestor(self) -> Array:
         return self.rungs >= len(self.scores.head.classes)
@@ -158,7 +171,7 @@ class Ladders:
     def _chance(self) -> Array:
         """By node, the share of errors that would leave it if they fell on any other leaf alike."""
         total = len(self.hierarchy.leaves)
-        return (total - np.array([self.hierarchy.size(n) for n in self.nodes])) / max(total - 1, 1)
+        return np.array([total - self.hierarchy.size(n) for n in self.nodes]) / max(total - 1, 1)
 
     @cached_property
     def _covers(self) -> Array:

@@ -32,13 +32,13 @@ class Objective(Protocol):
 
 def objective_for(metric: Any, predictions: Predictions, truth: Truth) -> Objective:
     """From a metric's name, or from a metric itself."""
-    if hasattr(metric, "rows"):
-        return _PerRow(metric, predictions, truth)
     named, _, label = str("accuracy" if metric is None else metric).partition("=")
     kind, _, head = named.partition(":")
-    if kind not in _KINDS:
+    if kind in _KINDS:
+        return _PerClass(kind, head or None, label or None, truth)
+    if not hasattr(metric, "rows"):
         raise InputError(f"Unknown metric {kind!r}. {suggest(kind, _KINDS)}")
-    return _PerClass(kind, head or None, label or None, truth)
+    return _PerRow(metric, predictions, truth)
 
 
 class _PerRow:

@@ -95,7 +95,7 @@ class Reconcile:
             for name, codes in zip(views, votes.codes, strict=True)
         ]
         survives = votes.unflagged & ~np.array(is_rejected)
-        is_silent = ~survives.any(axis=0)
+        is_silent = np.asarray(~survives.any(axis=0))
         heard = survives | is_silent
         weights = np.where(heard, votes.confidence, 0)
         support = np.array([(weights * (votes.codes == each)).sum(axis=0) for each in votes.codes])

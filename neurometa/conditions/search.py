@@ -63,11 +63,11 @@ class Cases:
         """
         cover = self.cover.T.astype(np.float32)
         powers = (worth / (np.abs(worth).max() or 1)) ** np.arange(3)[:, None]
-        beam = [Found((), among, float(_evidence(*powers @ among, min_rows)))]
+        beam = [Found((), among, float(_evidence(powers @ among, min_rows)))]
         found = list(beam)
         for _ in range(most):
             weighted = np.array([each.cover for each in beam]) * powers[:, None]
-            evidence = _evidence(*weighted.astype(np.float32) @ cover, min_rows)
+            evidence = _evidence(weighted.astype(np.float32) @ cover, min_rows)
             evidence[evidence <= np.array([[each.evidence + 1e-3] for each in beam])] = -np.inf
             wider: dict[bytes, Found] = {}
             for at in np.argsort(-evidence, axis=None, kind="stable"):
@@ -196,5 +196,6 @@ def _joined(first: Condition, second: Condition) -> Condition:
     return (*first, *second)
 
 
-def _evidence(rows: Array, total: Array, squares: Array, min_rows: int) -> Array:
+def _evidence(sums: Array, min_rows: int) -> Array:
+    rows, total, squares = sums
     return np.where(rows >= min_rows, total / np.sqrt(np.maximum(squares, 1e-12)), -np.inf)

@@ -138,7 +138,7 @@ def _edge(pair: Any) -> tuple[ClassValue, ClassValue]:
 
 
 def _read_edges(path: str | PathLike[str]) -> list[tuple[str, str]]:
-    header, rows = read_table(path)
+    header, rows = read_table(path, expected=("child", "parent"))
     names = [name.casefold() for name in header]
     if not {"child", "parent"} <= set(names):
         raise InputError(f"{path} needs the columns `child` and `parent`, but has {list(header)}.")

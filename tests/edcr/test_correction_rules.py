@@ -109,6 +109,11 @@ def test_a_row_gets_the_same_answer_in_any_batch_copy_or_thread(fitted):
     assert len(twin.repair(NEW[:0])) == 0
 
 
+def test_it_keeps_the_contract():
+    nm.testing.check_reasoner(CorrectionRules())
+    nm.testing.check_reasoner(CorrectionRules(), *traffic(400, 0))
+
+
 def test_bad_input_is_named(fitted):
     with pytest.raises(NotFittedError):
         CorrectionRules().repair(NEW)

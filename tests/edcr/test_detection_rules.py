@@ -114,6 +114,11 @@ def test_a_corrector_gates_the_rules_on_its_metric(tmp_path):
     assert np.mean(outcome.accepted == (model.labels["label"] == true)) > 0.95
 
 
+@pytest.mark.parametrize("learner", [F1Rules, RecallBudgetRules])
+def test_they_keep_the_contract(learner):
+    nm.testing.check_cue(learner())
+
+
 def test_edges():
     model, true = traffic(300, 0)
     with pytest.raises(NotFittedError):

@@ -101,6 +101,10 @@ def test_a_row_gets_the_same_answer_in_any_batch_copy_or_thread():
     assert len(twin.repair(model[:0])) == 0
 
 
+def test_it_keeps_the_contract():
+    nm.testing.check_reasoner(Reconcile(RecallBudgetRules()), *weathers(400, 0))
+
+
 def test_bad_input_is_named():
     model, _ = weathers(10, 0)
     with pytest.raises(NotFittedError):

@@ -76,11 +76,20 @@ def test_it_copes_with_less_evidence_than_it_was_fitted_on(fitted, evidence):
 @pytest.mark.parametrize("evidence", EVIDENCE)
 def test_truth_known_only_at_an_ancestor(evidence):
     vague = TRUE.astype(object)
-    vague[::2] = [HIERARCHY.path(each)[-2] for each in TRUE[::2]]
+    vague[::2] = HIERARCHY.levels(TRUE[::2])[:, 2]
     vague[1::10] = None
     reasoner = BackOff(precision=0.9).fit(predictions(PROBS, evidence), vague)
     outcome = reasoner.repair(predictions(NEW_PROBS, evidence))
     assert 0.885 < share_right(outcome, NEW_TRUE) < 0.97
+
+
+@pytest.mark.parametrize("evidence", EVIDENCE[:2])
+def test_truth_that_is_never_exact_leaves_the_finest_level_to_the_scores(evidence):
+    vague = HIERARCHY.levels(TRUE)[:, 2]
+    reasoner = BackOff(precision=0.9).fit(predictions(PROBS, evidence), vague)
+    outcome = reasoner.repair(predictions(NEW_PROBS, evidence))
+    assert share_right(outcome, NEW_TRUE) > 0.885
+    assert np.mean(outcome.status == "kept") > 0.3
 
 
 def test_with_no_labels_it_goes_by_the_scores():
@@ -197,6 +206,10 @@ def test_the_head_with_the_leaves_is_found():
 def test_bad_options_are_named(reasoner, message):
     with pytest.raises(InputError, match=message):
         reasoner.fit(predictions(PROBS, knowledge=None), TRUE)
+
+
+def test_it_keeps_the_contract():
+    nm.testing.check_reasoner(BackOff(precision=0.9), predictions(PROBS[:400]), TRUE[:400])
 
 
 def test_it_must_be_fitted():
