@@ -55,7 +55,7 @@ def parameters_of(model: nn.Module) -> list[str]:
     """The names of the arguments of `forward`, with a star before those that take any number."""
     forward: Any = _unwrapped(model).forward
     if isinstance(forward, torch.ScriptMethod):
-        return [argument.name for argument in forward.schema.arguments[1:]]  # type: ignore[attr-defined]
+        return [argument.name for argument in forward.schema.arguments[1:]]
     return [
         f"*{name}" if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) else name
         for name, each in inspect.signature(forward).parameters.items()

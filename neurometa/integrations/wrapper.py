@@ -1,0 +1,66 @@
+"""A module that runs a model and then its corrector."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from neurometa.corrector import Corrector
+from neurometa.integrations.columns import columns_of, predictions_of
+from neurometa.integrations.embeddings import Layer
+from neurometa.integrations.layout import Batch, Forms, HeadNames, Layout
+from neurometa.integrations.running import evaluating, tapped
+from neurometa.outcome import Outcome
+
+
+class CorrectedModel(nn.Module):
+    """Takes what the model takes, and returns the fitted corrector's Outcome.
+
+    The model always runs in evaluation mode and without gradients, as it did under `collect`.
+    Give `form`, `heads`, `classes` and `embeddings` as they were given there. By default the
+    outputs are logits, in the order of the corrector's classes, and embeddings are read only if
+    one of its parts needs them. A `model_id` is checked against the corrector's.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        corrector: Corrector,
+        *,
+        form: Forms = None,
+        heads: HeadNames = None,
+        classes: Any = None,
+        embeddings: Layer = None,
+        model_id: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.corrector, self.training = model, corrector, model.training
+        fitted = corrector.fitted.schema.heads
+        if heads is None and len(fitted) > 1 and corrector.knowledge is None:
+            heads = list(fitted)
+        if classes is None:
+            classes = {name: head.classes for name, head in fitted.items() if not head.inferred}
+        self._layout = Layout(form, heads, knowledge=corrector.knowledge)
+        self._layer = _needs_embeddings(corrector) if embeddings is None else embeddings
+        self._options = {"classes": classes, "model_id": model_id}
+
+    def forward(
+        self,
+        *args: Any,
+        given: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Outcome:
+        """`given` and `context` go to the predictions, and all else to the model."""
+        model, tap = tapped(self.model, self._layer)
+        with evaluating(model), tap.listening():
+            output = model(*args, **kwargs)
+        columns = tap.added_to(columns_of(self._layout, Batch(args), output), tap.take())
+        options = {**self._options, "given": given, "context": context}
+        return self.corrector(predictions_of(self._layout, columns, options))
+
+
+def _needs_embeddings(corrector: Corrector) -> bool:
+    policy = corrector.fitted.policy
+    parts = (policy.trigger.cue, policy.reasoner, policy.guard and policy.guard.cue)
+    return any("embeddings" in getattr(part, "needs", ()) for part in parts)

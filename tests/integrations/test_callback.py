@@ -1,0 +1,158 @@
+import lightning.pytorch
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+
+import neurometa as nm
+from neurometa.errors import FormatError, InputError
+from neurometa.integrations import CorrectorCallback
+from tests.integrations.helpers import (
+    KNOWLEDGE,
+    EmbeddingNorm,
+    Reader,
+    code_loader,
+    hooks_in,
+    noisy_codes,
+    repairer,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
+
+
+class Model(Reader, pl.LightningModule):
+    pass
+
+
+@pytest.fixture
+def trainer_with(tmp_path):
+    def build(callbacks, package=pl, **options):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        return package.Trainer(
+            accelerator="cpu", callbacks=callbacks, default_root_dir=tmp_path, **quiet, **options
+        )
+
+    return build
+
+
+def validated(trainer_with, model, loaders=None, **options):
+    callback = CorrectorCallback(repairer(), report=None, **options)
+    trainer_with(callback).validate(model, loaders or code_loader(400), verbose=False)
+    return callback
+
+
+def assert_saw(callback, model, loader):
+    """The audit is the one that `collect` and `audit` give by hand."""
+    expected = nm.audit(*nm.collect(model, loader, knowledge=KNOWLEDGE), repairer())
+    assert callback.audit.comparison == expected.comparison
+
+
+@pytest.mark.parametrize("package", [pl, lightning.pytorch], ids=lambda each: each.__name__)
+def test_fit_log_report_checkpoint_and_test(package, trainer_with, tmp_path):
+    model_type = type("Model", (Reader, package.LightningModule), {})
+    model, template, val, test = model_type(), repairer(), code_loader(400, 1), code_loader(300, 2)
+    callback = CorrectorCallback(template)
+    best = package.callbacks.ModelCheckpoint(monitor="neurometa/val_after", mode="max")
+    trainer = trainer_with([callback, best], package, max_epochs=2)
+    trainer.fit(model, code_loader(64), val)
+
+    assert_saw(callback, model, val)
+    assert callback.corrector.verdict == "helps"
+    assert template.fit_ is None
+    assert trainer.callback_metrics["neurometa/val_fixed"] == callback.audit.fixed
+    assert "helps" in (tmp_path / "neurometa_val.html").read_text("utf-8")
+    assert hooks_in(model) == 0
+
+    restored = CorrectorCallback(template)
+    (figures,) = trainer_with(restored, package).test(
+        model, test, ckpt_path=best.best_model_path, verbose=False, weights_only=True
+    )
+    corrector = CorrectorCallback.load_corrector(best.best_model_path)
+    assert corrector.fitted.comparison.after == pytest.approx(best.best_model_score.item())
+    predictions, labels = nm.collect(model, test, knowledge=KNOWLEDGE)
+    is_right = (corrector(predictions).labels["digit"] == labels["digit"]).all(axis=1)
+    assert figures["neurometa/test_after"] == pytest.approx(is_right.mean())
+    assert (tmp_path / "neurometa_test.html").exists()
+
+
+def test_the_steps_own_outputs_are_used_with_no_second_pass(trainer_with):
+    class Preparing(Model):
+        def validation_step(self, batch):
+            self(batch[0].flip(-1))
+
+    model, (logits, digits) = Preparing(), noisy_codes(400)
+    callback = validated(
+        trainer_with, model, torch.utils.data.DataLoader([(logits.flip(-1), digits)], None)
+    )
+    assert model.calls == 1
+    assert_saw(callback, model, (logits, digits))
+
+
+@pytest.mark.parametrize("calls", [0, 2])
+def test_otherwise_the_model_is_run(calls, trainer_with):
+    class Unusual(Model):
+        def validation_step(self, batch):
+            for _ in range(calls):
+                self(-batch[0])
+
+    assert_saw(validated(trainer_with, Unusual()), Model(), code_loader(400))
+
+
+def test_a_module_without_forward_needs_its_network_named(trainer_with):
+    class NoForward(Model):
+        forward = pl.LightningModule.forward
+
+        def validation_step(self, batch):
+            self.net(batch[0])
+
+    model = NoForward()
+    with pytest.raises(InputError, match=r"`module=`, one of \['net'\]"):
+        validated(trainer_with, model)
+    assert_saw(validated(trainer_with, model, module="net"), model.net, code_loader(400))
+
+
+def test_one_of_several_loaders(trainer_with):
+    loaders = {"near": code_loader(10), "far": code_loader(400, 3)}
+    callback = validated(trainer_with, Model(), loaders, dataloader_idx=1)
+    assert_saw(callback, Model(), loaders["far"])
+    with pytest.raises(InputError, match="only 2 loaders"):
+        validated(trainer_with, Model(), loaders, dataloader_idx=2)
+
+
+def test_with_no_corrector_one_is_chosen(trainer_with):
+    callback = CorrectorCallback(knowledge=KNOWLEDGE, report=None)
+    trainer_with(callback).validate(Model(), code_loader(400), verbose=False)
+    assert callback.corrector.adopted
+
+
+def test_a_failing_step_leaves_no_hooks(trainer_with):
+    model = Model()
+    with pytest.raises(RuntimeError):
+        validated(trainer_with, model, torch.utils.data.DataLoader([(torch.ones(3), 0)]))
+    assert hooks_in(model) == 0
+
+
+def test_a_users_own_cue_in_a_checkpoint_needs_trust(trainer_with, tmp_path):
+    class Flat(Model):
+        def validation_step(self, batch):
+            self(batch[0])
+
+    logits, digits = noisy_codes(50)
+    loader = torch.utils.data.DataLoader([(logits[:, 0], digits[:, 0])], None)
+    corrector = nm.Corrector(EmbeddingNorm(), threshold=5.0)
+    trainer = trainer_with(CorrectorCallback(corrector, embeddings=True, report=None))
+    trainer.validate(Flat(), loader, verbose=False)
+    trainer.save_checkpoint(path := tmp_path / "own.ckpt")
+    with pytest.raises(FormatError, match="trusted=True"):
+        CorrectorCallback.load_corrector(path)
+    with pytest.raises(InputError, match="no corrector named 'other'"):
+        CorrectorCallback.load_corrector(path, name="other")
+    outcome = CorrectorCallback.load_corrector(path, trusted=True)(
+        nm.collect(Flat(), loader, embeddings=True)[0]
+    )
+    np.testing.assert_array_equal(outcome.fired, logits[:, 0].norm(dim=1) > 5)
+
+
+def test_testing_before_fitting_is_refused(trainer_with):
+    with pytest.raises(InputError, match="no corrector to test"):
+        trainer_with(CorrectorCallback(repairer())).test(Model(), code_loader(4))
