@@ -1,0 +1,65 @@
+"""The demo's network: a small CNN that reads 8×8 digits, however many stand side by side."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pytorch_lightning as pl
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from neurometa.support.arrays import Array
+
+
+class DigitReader(pl.LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(1, 16, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 3, stride=2, padding=1),
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Dropout(0.3),
+            nn.Linear(32 * 4 * 4, 10),
+        )
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """(..., 8, 8) images to (..., 10) logits."""
+        logits: torch.Tensor = self.layers(images.reshape(-1, 1, 8, 8))
+        return logits.reshape(*images.shape[:-2], 10)
+
+    def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
+        images, digits = batch
+        return nn.functional.cross_entropy(self(images), digits)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), lr=5e-3)
+
+
+def loader(images: Array, digits: Array, *, shuffle: bool = False) -> DataLoader[object]:
+    rows = TensorDataset(torch.tensor(images, dtype=torch.float32), torch.tensor(digits))
+    return DataLoader(rows, batch_size=32, shuffle=shuffle)
+
+
+def trained_reader(images: Array, digits: Array, epochs: int, seed: int) -> DigitReader:
+    with torch.random.fork_rng(devices=[]), _quiet_lightning():
+        torch.manual_seed(seed)
+        reader = DigitReader()
+        trainer = pl.Trainer(max_epochs=epochs, accelerator="cpu", barebones=True)
+        trainer.fit(reader, loader(images, digits, shuffle=True))
+    return reader
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Its notes on hardware and workers are meant for real training runs."""
+    logging.disable(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
