@@ -33,7 +33,8 @@ class SlotCue(ABC):
 
 def pooled(slot_scores: Iterable[Array], pool: np.ufunc) -> Array:
     """One value for each row, from those of its slots in every head."""
-    return np.asarray(pool.reduce(np.hstack([flat(each) for each in slot_scores]), axis=1))
+    slots = np.hstack([flat(each) for each in slot_scores])
+    return slots[:, 0] if slots.shape[1] == 1 else np.asarray(pool.reduce(slots, axis=1))
 
 
 def chosen_heads(predictions: Predictions, head: str | None) -> list[str]:

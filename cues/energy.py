@@ -11,6 +11,9 @@ from neurometa.errors import InputError
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 
+# Logits this small can go through exp as they are, even in float32.
+_NO_OVERFLOW = 60
+
 
 @dataclass
 class Energy(SlotCue):
@@ -33,5 +36,9 @@ class Energy(SlotCue):
         return from_logits(predictions, self.head, self._energy)
 
     def _energy(self, logits: Array, own: Array) -> Array:
-        top, _, odds = rivals(logits if self.temperature == 1 else logits / self.temperature, own)
+        if self.temperature != 1:
+            logits = logits / self.temperature
+        if max(logits.max(), -logits.min()) < _NO_OVERFLOW:
+            return np.asarray(-self.temperature * np.log(row_sums(np.exp(logits))))
+        top, _, odds = rivals(logits, own)
         return np.asarray(-self.temperature * (top + np.log1p(row_sums(odds))))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurometa.contracts import Cue, unmet_need
+from neurometa.contracts import Cue, Frozen, unmet_need
 from neurometa.cues.energy import Energy
 from neurometa.cues.entropy import Entropy
 from neurometa.cues.head_conflict import HeadConflict
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.cues.mahalanobis import RelativeMahalanobis
 from neurometa.cues.margin import Margin
+from neurometa.cues.max_logit import MaxLogit
 from neurometa.cues.nearest_neighbours import NearestNeighbours
 from neurometa.cues.panel import Panel
 from neurometa.cues.points import codes_under
@@ -116,6 +117,8 @@ def _standard_cues(predictions: Predictions, name: str) -> list[Cue]:
     """Those that these predictions allow, plain confidence first."""
     head, others = predictions.head(name), [other for other in predictions.heads if other != name]
     cues: list[Cue] = [LowConfidence(name), Margin(name), Entropy(name), Energy(name)]
+    if len(head.classes) > 2:
+        cues.append(Frozen(MaxLogit(name, p=3)))
     cues += [LowConfidence(other) for other in others]
     partners = tuple(
         other

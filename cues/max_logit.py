@@ -65,7 +65,7 @@ class MaxLogit:
         rows, wrong = wrong_rows(predictions, truth, labelled_heads(predictions, truth, self.head))
         if self._is_binary(predictions):
             return _SOFTMAX
-        picks = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
+        picks = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS), dtype=int)
         sample = predictions[rows[picks]]
         baseline = self._row_scores(sample, _SOFTMAX)
         rises = [advantage(self._row_scores(sample, p), baseline, wrong[picks]) for p in _POWERS]
