@@ -1,6 +1,7 @@
 """The commands and their options. Each command's `run` returns what was required but not met."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from pathlib import Path
 
 import neurometa
@@ -42,7 +43,7 @@ def _repair(command: ArgumentParser) -> None:
     _add_output(command)
     add("--min-mass", type=float, metavar="P", help="abstain if the rules hold with less than this")
     add("--time-limit", type=float, metavar="S", help="seconds for each row that needs a search")
-    add("--jobs", type=int, metavar="N", help="processes for such rows; -1 for one on each core")
+    add("--jobs", type=_jobs, metavar="N", help="processes for such rows; -1 for one on each core")
 
 
 def _audit(command: ArgumentParser) -> None:
@@ -53,7 +54,7 @@ def _audit(command: ArgumentParser) -> None:
     add("--metric", metavar="M", help="such as exact (the default), accuracy:HEAD or f1:HEAD")
     add("--min-precision", type=float, metavar="P", help="abstain until this is certified")
     add("--delta", type=float, metavar="D", help="the chance of a false claim (0.05)")
-    add("--seed", type=int, metavar="N", help="decides which rows are held out (0)")
+    add("--seed", type=_from(0), metavar="N", help="decides which rows are held out (0)")
     add("--corrector", type=Path, metavar="C.nm", help="check this one, and choose nothing")
     add("--trusted", action="store_true", help=_TRUSTED)
     add(
@@ -100,7 +101,7 @@ def _add_predictions(command: ArgumentParser, with_labels: bool = False) -> None
 def _add_output(command: ArgumentParser) -> None:
     add = command.add_argument
     add("-o", "--output", type=Path, required=True, metavar="OUT", help=_OUTPUT)
-    add("--chunk-rows", type=_positive, metavar="N", help="rows of a table to hold at a time")
+    add("--chunk-rows", type=_from(1), metavar="N", help="rows of a table to hold at a time")
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -110,7 +111,14 @@ def _pair(text: str) -> tuple[str, str]:
     return usual, own
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
-    return int(text)
+def _from(lowest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < lowest:
+            raise ArgumentTypeError(f"expected a whole number, {lowest} or more, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def _jobs(text: str) -> int:
+    return -1 if text == "-1" else _from(1)(text)

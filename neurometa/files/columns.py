@@ -100,7 +100,7 @@ class Naming:
         for fields in heads.values():
             _keep_one_form(fields)
         row_fields = _row_fields(usual)
-        if index in names:
+        if index is not None and index in names:
             row_fields.setdefault("ids", list(names).index(index))
         used = {c for fields in heads.values() for grid in fields.values() for c in grid.values()}
         used |= set(row_fields.values())

@@ -62,11 +62,11 @@ def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
     """A chunk in which nothing backed off has no ancestors, so they are masked there."""
     joined = {}
     for key, sample in {key: array for part in parts for key, array in part.items()}.items():
+        gaps = (np.zeros((len(part["status"]), *sample.shape[1:]), sample.dtype) for part in parts)
         pieces = [
-            part[key]
-            if key in part
-            else np.ma.masked_all((len(part["status"]), *sample.shape[1:]), sample.dtype)
-            for part in parts
+            part.get(key, np.ma.MaskedArray(gap, True))
+            for part, gap in zip(parts, gaps, strict=True)
         ]
-        joined[key] = np.ma.concatenate(pieces) if len(pieces) > 1 else sample
+        mask = np.concatenate([np.ma.getmaskarray(piece) for piece in pieces])
+        joined[key] = np.ma.MaskedArray(np.concatenate([np.ma.getdata(p) for p in pieces]), mask)
     return {"ids": np.arange(len(joined["status"]))} | joined
