@@ -1,21 +1,20 @@
 """`neurometa.audit`, and the choice that it makes when it is given no outcome."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurometa import cues, reasoners
 from neurometa.analysis.abstention import HELD_OUT, Rankings
 from neurometa.analysis.audit import Audit
-from neurometa.analysis.comparison import compare
+from neurometa.analysis.certificate import ranking_of
 from neurometa.analysis.correctness import answer_marks
 from neurometa.analysis.metrics import Metric, parse_metric
 from neurometa.analysis.results import Undefined
 from neurometa.analysis.selection import Detectors, Selection
+from neurometa.analysis.strategies import Gates
 from neurometa.contracts import (
     Cue,
     Reasoner,
@@ -32,14 +31,14 @@ from neurometa.errors import InputError, NeurometaWarning, require_probability
 from neurometa.knowledge import Knowledge
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
-from neurometa.support.arrays import Array
-from neurometa.support.splits import split
+from neurometa.support.arrays import Array, flat
+from neurometa.support.splits import split, units
 from neurometa.truth import Truth, labelled
-from neurometa.tuning.search import ranking_of
 
 # Choosing fits each part many times, so beyond these sizes further rows all go to the test.
 _TUNING_ROWS = (2_000, 10_000)
 _TUNING_SCORES = 3_000_000
+_FEWEST_TO_LEARN = 6
 
 
 def audit(
@@ -82,8 +81,9 @@ def audit(
         knowledge = knowledge or knowledge_of(*_listed(template.reasoner), *_listed(template.cue))
         predictions, truth = labelled(predictions.with_knowledge(knowledge), labels)
         if outcome is None:
-            template = replace(template, held_out=_held_out_share(predictions), seed=seed)
-        outcome, selection = _Split(predictions, truth, template).run(choose=outcome is None)
+            template = replace(template, held_out=_held_out_share(predictions, truth), seed=seed)
+        choice = _Choice(predictions, truth, template)
+        outcome, selection = choice.automatic() if outcome is None else choice.as_stated()
         predictions, labels = outcome.predictions, truth[selection.held_out]
     return Audit.of(
         predictions,
@@ -99,48 +99,75 @@ def audit(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Split:
-    """The labelled rows, parted just as `template.fit` parts them."""
+class _Tried(NamedTuple):
+    """A cue, with its scores on the tuning rows out of fold, and on the held-out rows."""
 
-    predictions: Predictions
-    truth: Truth
-    template: Corrector
+    cue: Cue
+    tuning: Array
+    held_out: Array
 
-    def run(self, choose: bool) -> tuple[Outcome, Selection]:
-        """The best candidate's answers on the held-out rows, adopted or not."""
-        detectors, best = self._detectors(self._detector_candidates() if choose else [])
-        corrector = self._chosen(detectors, best) if choose else self._fitted()
-        fit = corrector.fitted
-        (tuning, tuning_truth), (held_out, held_out_truth) = self._tuning, self._held_out
-        acting = fit.policy.run(held_out, act=True)
-        served = acting if fit.adopted else fit.policy.run(held_out, act=False)
-        rankings = Rankings(
-            ranking_of(fit.policy.run(tuning, fit.adopted), tuning_truth, self._metric),
-            ranking_of(served, held_out_truth, self._metric),
-            claims=1 if fit.policy.reasoner is None else 2,
+
+class _Choice:
+    """The labelled rows, parted just as `template.fit` parts them, and what to choose from."""
+
+    def __init__(self, predictions: Predictions, truth: Truth, template: Corrector) -> None:
+        # Worked out once here, it is carried into every slice.
+        predictions.log_confidence()
+        self.predictions, self.truth, self.template = predictions, truth, template
+        self.metric = parse_metric(template.metric)
+        tuning, self.positions = split(
+            len(predictions), predictions.groups, template.held_out, template.seed
         )
-        certified = corrector(held_out) if fit.certificate else None
-        selection = Selection(
-            self.predictions, self.truth, self._rows[1], detectors, rankings, certified
-        )
-        return replace(acting, source=corrector), selection
+        self.tuning, self.tuning_truth = predictions[tuning], truth[tuning]
+        self.held_out = predictions[self.positions]
+        self.model = Outcome.from_codes(self.tuning, {})
+        self.marks = answer_marks(self.model, self.tuning_truth, self.metric.head)
 
-    def _chosen(self, detectors: Detectors, best: Cue | None) -> Corrector:
+    def as_stated(self) -> tuple[Outcome, Selection]:
+        return self._reported(self._fitted(), Detectors({}, None, None))
+
+    def automatic(self) -> tuple[Outcome, Selection]:
+        head = self.metric.head if self.metric.head in self.predictions.heads else None
+        tried, failed = {}, {}
+        for cue in _candidate_cues(self.predictions, head):
+            try:
+                tried[name_of(cue)] = self._tried(cue)
+            except InputError as error:
+                failed[name_of(cue)] = Undefined(str(error).rstrip("."))
+        detectors = self._detectors(tried, failed)
         gates = [
-            cue
-            for cue in self._detector_candidates()
-            if not isinstance(detectors.scores[name_of(cue)], Undefined)
-            and (not hasattr(cue, "fit") or cue == best)
+            each.cue
+            for name, each in tried.items()
+            if name == detectors.best or not hasattr(each.cue, "fit")
         ]
-        repairs = self._reasoner_candidates()
+        labelled_units = np.unique(units(len(self.tuning), self.tuning.groups)[self.marks.known])
+        repairs = _candidate_reasoners(self.predictions, head, self.metric, len(labelled_units))
         corrector = self._fitted(cue=gates, reasoner=repairs)
-        if self._rules and not self._helps_when_tuning(corrector):
+        if "Violation" in tried and not self._helps_when_tuning(corrector, tried):
             # Among many cues and thresholds, one gains a few rows by luck, and would hide the harm.
-            corrector = self._fitted(cue=cues.Violation(self._rules), reasoner=repairs)
-        if gates and self._metric.sees_status:
-            return max(corrector, self._fitted(cue=gates), key=_tuning_gain)
-        return corrector
+            corrector = self._fitted(cue=tried["Violation"].cue, reasoner=repairs)
+        if gates and self.metric.sees_status:
+            corrector = max(corrector, self._fitted(cue=gates), key=_tuning_gain)
+        return self._reported(corrector, detectors)
+
+    def _tried(self, cue: Cue) -> _Tried:
+        scores = np.zeros(len(self.tuning))
+        for rows, fitted in out_of_fold(cue, self.tuning, self.tuning_truth, self.template.seed):
+            scores[rows] = checked_score(fitted, self.tuning[rows])
+        fitted = fitted_copy(cue, self.tuning, self.tuning_truth)
+        return _Tried(cue, scores, checked_score(fitted, self.held_out))
+
+    def _detectors(self, tried: dict[str, _Tried], failed: dict[str, Undefined]) -> Detectors:
+        """The first cue stays the best, unless another beats it by more than chance."""
+        scores = {**{name: each.held_out for name, each in tried.items()}, **failed}
+        right, known = self.marks
+        if not tried or not known.any():
+            return Detectors(scores, None, None)
+        tuned = {name: each.tuning[known] for name, each in tried.items()}
+        wrong, baseline = ~right[known], next(iter(tuned.values()))
+        best = max(tuned, key=lambda name: advantage(tuned[name], baseline, wrong))
+        cut = np.quantile(tuned[best], 1 - wrong.mean(), method="lower")
+        return Detectors(scores, best, tried[best].held_out > cut)
 
     def _fitted(self, **parts: Any) -> Corrector:
         with warnings.catch_warnings():
@@ -148,106 +175,77 @@ class _Split:
             warnings.filterwarnings("ignore", "The correction |With no reasoner", NeurometaWarning)
             return replace(self.template, **parts).fit(self.predictions, self.truth)
 
-    def _helps_when_tuning(self, corrector: Corrector) -> bool:
-        (tuning, truth), fit = self._tuning, corrector.fitted
-        idle, acting = Outcome.from_codes(tuning, {}), fit.policy.run(tuning, act=True)
-        delta = corrector.delta / len(fit.candidates)
-        return compare(self._metric, idle, acting, truth, delta).verdict == "helps"
+    def _helps_when_tuning(self, corrector: Corrector, tried: dict[str, _Tried]) -> bool:
+        policy = corrector.fitted.policy
+        fired = policy.trigger.cutoff.fires(tried[name_of(policy.trigger.cue)].tuning, self.tuning)
+        gates = Gates(self.model, policy.repair(self.tuning), self.tuning_truth, self.metric)
+        delta = corrector.delta / len(corrector.fitted.candidates)
+        return gates.strategy(fired, delta).verdict == "helps"
 
-    def _detectors(self, candidates: Sequence[Cue]) -> tuple[Detectors, Cue | None]:
-        """Low confidence stays the best unless another cue beats it by more than chance."""
-        tuning, truth = self._tuning
-        right, known = answer_marks(Outcome.from_codes(tuning, {}), truth, self._metric.head)
-        tuned: dict[str, Array] = {}
-        scores: dict[str, Array | Undefined] = {}
-        for cue in candidates:
-            try:
-                out_of_sample = self._out_of_fold(cue)[known]
-                fitted = fitted_copy(cue, tuning, truth)
-                scores[name_of(cue)] = checked_score(fitted, self._held_out[0])
-                tuned[name_of(cue)] = out_of_sample
-            except InputError as error:
-                scores[name_of(cue)] = Undefined(str(error).rstrip("."))
-        if not tuned or not known.any():
-            return Detectors(scores, None, None), None
-        wrong, baseline = ~right[known], next(iter(tuned.values()))
-        name = max(tuned, key=lambda each: advantage(tuned[each], baseline, wrong))
-        cut = np.quantile(tuned[name], 1 - wrong.mean(), method="lower")
-        best = next(cue for cue in candidates if name_of(cue) == name)
-        return Detectors(scores, name, np.asarray(scores[name]) > cut), best
+    def _reported(self, corrector: Corrector, detectors: Detectors) -> tuple[Outcome, Selection]:
+        """The corrector's answers on the held-out rows, as if it were adopted."""
+        fit = corrector.fitted
+        acting = fit.policy.run(self.held_out, act=True)
+        served = acting if fit.adopted else fit.policy.run(self.held_out, act=False)
+        rankings = Rankings(
+            ranking_of(fit.policy.run(self.tuning, fit.adopted), self.tuning_truth, self.metric),
+            ranking_of(served, self.truth[self.positions], self.metric),
+            claims=1 if fit.policy.reasoner is None else 2,
+        )
+        certified = corrector(self.held_out) if fit.certificate else None
+        selection = Selection(
+            self.predictions, self.truth, self.positions, detectors, rankings, certified
+        )
+        return replace(acting, source=corrector), selection
 
-    def _out_of_fold(self, cue: Cue) -> Array:
-        tuning, truth = self._tuning
-        scores = np.zeros(len(tuning))
-        for rows, fitted in out_of_fold(cue, tuning, truth, self.template.seed):
-            scores[rows] = checked_score(fitted, tuning[rows])
-        return scores
 
-    def _detector_candidates(self) -> list[Cue]:
-        head, extra = self._head, []
-        if self._rules:
-            extra += [cues.Violation(self._rules), cues.InvalidMass(self._rules)]
-        if self._other_models:
-            extra.append(cues.Disagreement(self._other_models, head))
-        candidates = [
-            cues.LowConfidence(head),
-            *extra,
-            *(kind(head) for kind in (cues.Margin, cues.Entropy, cues.Energy, cues.MaxLogit)),
-            *(kind(head) for kind in (cues.NearestNeighbours, cues.TrustScore)),
-            *(kind(head) for kind in (cues.Mahalanobis, cues.RelativeMahalanobis)),
-            cues.ErrorPredictor(head, [c for c in extra if isinstance(c, cues.Disagreement)]),
+def _candidate_cues(predictions: Predictions, head: str | None) -> list[Cue]:
+    """Those whose needs are met, the baseline first."""
+    knowledge = predictions.knowledge
+    others = [name for name, each in predictions.context.items() if isinstance(each, Predictions)]
+    disagreement = [cues.Disagreement(others, head)] if others else []
+    found: list[Cue] = [cues.LowConfidence(head)]
+    if knowledge and knowledge.rules:
+        found += [cues.Violation(knowledge), cues.InvalidMass(knowledge)]
+    found += [
+        *disagreement,
+        *(kind(head) for kind in (cues.Margin, cues.Entropy, cues.Energy, cues.MaxLogit)),
+        *(kind(head) for kind in (cues.NearestNeighbours, cues.TrustScore)),
+        *(kind(head) for kind in (cues.Mahalanobis, cues.RelativeMahalanobis)),
+        cues.ErrorPredictor(head, disagreement),
+    ]
+    if unmet_need(found[0], predictions):
+        found.append(cues.F1Rules(head=head))
+    return [cue for cue in found if not unmet_need(cue, predictions)]
+
+
+def _candidate_reasoners(
+    predictions: Predictions, head: str | None, metric: Metric, labelled_units: int
+) -> list[Reasoner]:
+    """The rules if there are any, and otherwise whatever can be learned from the rows."""
+    knowledge, can_learn = predictions.knowledge, labelled_units >= _FEWEST_TO_LEARN
+    has_scores = all(predictions.scores(name).form != "labels" for name in predictions.heads)
+    found: list[Reasoner] = []
+    if knowledge and knowledge.rules:
+        found.append(reasoners.MostProbable(knowledge))
+    elif can_learn:
+        found += [reasoners.Calibrated()] if has_scores else []
+        found.append(reasoners.CorrectionRules(metric, head=head))
+    if can_learn and knowledge and knowledge.hierarchy and metric.sees_status:
+        leaves = set(map(str, knowledge.hierarchy.leaves))
+        found += [
+            reasoners.BackOff(knowledge, head=name)
+            for name, each in predictions.heads.items()
+            if not each.attributes and leaves.issuperset(map(str, each.classes))
         ]
-        if unmet_need(candidates[0], self.predictions):
-            candidates.append(cues.F1Rules(head=head))
-        return [cue for cue in candidates if not unmet_need(cue, self.predictions)]
-
-    def _reasoner_candidates(self) -> list[Reasoner]:
-        knowledge, head = self.predictions.knowledge, self._head
-        candidates: list[Reasoner] = [reasoners.CorrectionRules(self._metric, head=head)]
-        if not unmet_need(cues.Margin(head), self.predictions):
-            candidates.insert(0, reasoners.Calibrated())
-        if self._rules:
-            candidates = [reasoners.MostProbable(self._rules)]
-        if knowledge and knowledge.hierarchy and self._metric.sees_status:
-            candidates.append(reasoners.BackOff(knowledge))
-        return [each for each in candidates if not unmet_need(each, self.predictions)]
-
-    @property
-    def _metric(self) -> Metric:
-        return parse_metric(self.template.metric)
-
-    @property
-    def _head(self) -> str | None:
-        return self._metric.head if self._metric.head in self.predictions.heads else None
-
-    @property
-    def _rules(self) -> Knowledge | None:
-        knowledge = self.predictions.knowledge
-        return knowledge if knowledge and knowledge.rules else None
-
-    @property
-    def _other_models(self) -> list[str]:
-        context = self.predictions.context
-        return [name for name, value in context.items() if isinstance(value, Predictions)]
-
-    @cached_property
-    def _rows(self) -> tuple[Array, Array]:
-        rows, groups = len(self.predictions), self.predictions.groups
-        return split(rows, groups, self.template.held_out, self.template.seed)
-
-    @cached_property
-    def _tuning(self) -> tuple[Predictions, Truth]:
-        return self.predictions[self._rows[0]], self.truth[self._rows[0]]
-
-    @cached_property
-    def _held_out(self) -> tuple[Predictions, Truth]:
-        return self.predictions[self._rows[1]], self.truth[self._rows[1]]
+    return found
 
 
-def _held_out_share(predictions: Predictions) -> float:
+def _held_out_share(predictions: Predictions, truth: Truth) -> float:
     width = sum(head.size * len(head.classes) for head in predictions.heads.values())
     tuning_rows = np.clip(_TUNING_SCORES / max(width, 1), *_TUNING_ROWS)
-    return max(HELD_OUT, float(1 - tuning_rows / max(len(predictions), 1)))
+    known = sum(flat(codes >= 0).any(axis=1) for codes in truth.codes.values())
+    return max(HELD_OUT, float(1 - tuning_rows / max(np.count_nonzero(known), 1)))
 
 
 def _tuning_gain(corrector: Corrector) -> float:

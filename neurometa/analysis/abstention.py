@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from neurometa.analysis.certificate import Certificate, Ranking, certify
+from neurometa.analysis.certificate import Certificate, Ranking, certify, ranking_of
 from neurometa.analysis.metrics import Metric
 from neurometa.analysis.results import Result, Table, Undefined, ratio
 from neurometa.outcome import Outcome
@@ -36,8 +36,6 @@ class Rankings:
 
     @classmethod
     def by_splitting(cls, outcome: Outcome, truth: Truth, metric: Metric, seed: int) -> "Rankings":
-        from neurometa.tuning.search import ranking_of
-
         whole = ranking_of(outcome, truth, metric)
         groups = whole.groups
         tuning, held_out = (

@@ -13,19 +13,19 @@ from neurometa.analysis.abstention import Abstention, Rankings
 from neurometa.analysis.certificate import Certificate
 from neurometa.analysis.comparison import Comparison, Verdict, compare
 from neurometa.analysis.confidence import ConfidenceQuality, confidence_quality
-from neurometa.analysis.correctness import answer_marks, label_marks, scored_heads
+from neurometa.analysis.correctness import answer_marks, scored_heads
 from neurometa.analysis.detection_theory import MetaD
 from neurometa.analysis.diagnosis import NO_CONFIDENCE, Diagnosis
 from neurometa.analysis.gains import Breakdown, Rate, break_even
 from neurometa.analysis.identities import Arrival, Withdrawal
 from neurometa.analysis.metrics import Metric, parse_metric
-from neurometa.analysis.ranking import CueQuality, cue_quality
+from neurometa.analysis.ranking import CueQuality
 from neurometa.analysis.report import data, layout, overview
 from neurometa.analysis.report.page import Page
 from neurometa.analysis.results import Table, Undefined, explained, ratio
 from neurometa.analysis.rules import RuleUse, broken_by_truth, rule_use
 from neurometa.analysis.selection import Selection
-from neurometa.analysis.slices import members, slice_values
+from neurometa.analysis.slices import slice_values
 from neurometa.analysis.slots import one_head
 from neurometa.analysis.strategies import GainCurve, Strategy
 from neurometa.errors import InputError, NeurometaWarning
@@ -168,10 +168,7 @@ class Audit:
     @cached_property
     def abstention(self) -> Table[Abstention]:
         """By target precision: the coverage to expect, and whether it can be certified."""
-        if (
-            np.isnan(self.diagnosis.log_confidence).any()
-            and np.isnan(self.outcome.confidence).all()
-        ):
+        if not self.diagnosis.confidences:
             return Table(("target",), reason=NO_CONFIDENCE)
         try:
             return self._rankings.options(self.comparison.delta, self.certificate)
@@ -181,14 +178,7 @@ class Audit:
     @cached_property
     def cues(self) -> Table[CueQuality]:
         """How well each cue finds the model's errors."""
-        known, wrong = self.diagnosis.before.known, self.diagnosis.wrong
-        qualities = {
-            name: CueQuality(int(known.sum()), int(wrong.sum()), scores, scores, scores)
-            if isinstance(scores, Undefined)
-            else cue_quality(scores[known], wrong[known])
-            for name, scores in self.diagnosis.cue_scores.items()
-        }
-        return Table(("cue",), qualities)
+        return self.diagnosis.cue_qualities()
 
     @cached_property
     def confidence(self) -> Table[ConfidenceQuality]:
@@ -224,13 +214,8 @@ class Audit:
     @cached_property
     def rules(self) -> Table[RuleUse]:
         """How often the model, and the true labels themselves, break each rule."""
-        diagnosis = self.diagnosis
-        return rule_use(
-            self.outcome.predictions,
-            self.broken_by_truth,
-            diagnosis.before,
-            diagnosis.changes,
-        )
+        marks, changes = self.diagnosis.before, self.diagnosis.changes
+        return rule_use(self.outcome.predictions, self.broken_by_truth, marks, changes)
 
     def per_class(self, head: str | None = None) -> Table[classes.ClassChange]:
         """Precision and recall of each class, before and after."""
@@ -263,9 +248,8 @@ class Audit:
     def unfitted_classes(self, head: str | None = None) -> list[Any]:
         """The classes of which the corrector is known to have seen no row when it was tuned."""
         declared = one_head(self.outcome, self.truth, head or self.metric.head)[2]
-        if self.selection and not declared.attributes:
-            seen = np.delete(self.selection.truth.codes[declared.name], self.positions, axis=0)
-            return [declared.classes[c] for c in np.setdiff1d(range(len(declared.classes)), seen)]
+        if self.selection:
+            return self.selection.unfitted_classes(declared)
         cue = self.diagnosis.policy and self.diagnosis.policy.trigger.cue
         return list(getattr(cue, "absent_", {}).get(declared.name, []))
 
@@ -275,23 +259,14 @@ class Audit:
         The slices share `delta`. Those that have no true labels are left out.
         """
         values = slice_values(slices, len(self.all_rows[0]))[self.positions]
-        model = self.diagnosis.model
-        known = label_marks(model, self.truth, self.metric.head).by_row().known
-        parts = {value: rows for value, rows in members(values).items() if known[rows].any()}
-        delta = self.comparison.delta / len(parts)
-        found = {
-            value: compare(self.metric, model[rows], self.outcome[rows], self.truth[rows], delta)
-            for value, rows in parts.items()
-        }
-        return Table(("slice",), found)
+        return self.diagnosis.by_slice(values, self.comparison.delta)
 
     @property
     def all_rows(self) -> tuple[Predictions, Truth]:
         """Every row that was passed in, tuning rows included."""
-        source = self.selection
-        return (
-            (source.predictions, source.truth) if source else (self.outcome.predictions, self.truth)
-        )
+        if self.selection:
+            return self.selection.predictions, self.selection.truth
+        return self.outcome.predictions, self.truth
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, JSON-safe. An undefined one is None, with its reason under "undefined"."""

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.correctness import Marks, answer_marks
+from neurometa.analysis.comparison import Comparison, compare
+from neurometa.analysis.correctness import Marks, answer_marks, label_marks
 from neurometa.analysis.detection_theory import MetaD, meta_d
 from neurometa.analysis.gains import Breakdown, breakdown
 from neurometa.analysis.metrics import Metric, RowMetric
+from neurometa.analysis.ranking import CueQuality, cue_quality
 from neurometa.analysis.results import Table, Undefined
 from neurometa.analysis.selection import Detectors
+from neurometa.analysis.slices import members
 from neurometa.analysis.strategies import GainCurve, Gates, Strategy
 from neurometa.contracts import name_of
 from neurometa.outcome import GENERALISED, KEPT, Outcome
@@ -85,7 +88,14 @@ class Diagnosis:
         """Stated confidences, and which of those rows are right. The outcome's if it differs."""
         stated = {"model": (np.exp(self.log_confidence), self.before)}
         if not np.allclose(self.outcome.confidence, self.model.confidence, equal_nan=True):
-            stated["outcome"] = self.outcome.confidence, self.after
+            # An outcome's confidence is in all its labels, whichever head the metric names.
+            whole = (
+                self.metric.head if self.truth.codes.keys().isdisjoint(self.model.codes) else None
+            )
+            stated["outcome"] = (
+                self.outcome.confidence,
+                answer_marks(self.outcome, self.truth, whole),
+            )
         return {
             name: (confidence[rows], right[rows])
             for name, (confidence, (right, known)) in stated.items()
@@ -125,6 +135,31 @@ class Diagnosis:
         if self.cue_name and is_selective:
             return self.cue_name, fired
         return "the correction", self.outcome.status_codes != KEPT
+
+    def cue_qualities(self) -> Table[CueQuality]:
+        known, wrong = self.before.known, self.wrong
+        qualities = {
+            name: CueQuality(int(known.sum()), int(wrong.sum()), scores, scores, scores)
+            if isinstance(scores, Undefined)
+            else cue_quality(scores[known], wrong[known])
+            for name, scores in self.cue_scores.items()
+        }
+        return Table(("cue",), qualities)
+
+    def by_slice(self, values: Array, delta: float) -> Table[Comparison]:
+        known = label_marks(self.model, self.truth, self.metric.head).by_row().known
+        parts = {value: rows for value, rows in members(values).items() if known[rows].any()}
+        found = {
+            value: compare(
+                self.metric,
+                self.model[rows],
+                self.outcome[rows],
+                self.truth[rows],
+                delta / len(parts),
+            )
+            for value, rows in parts.items()
+        }
+        return Table(("slice",), found)
 
     def meta_d(self, heads: list[str]) -> MetaD | Undefined:
         head = self.truth.heads[heads[0]]

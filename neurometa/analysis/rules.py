@@ -6,6 +6,7 @@ import numpy as np
 
 from neurometa.analysis.correctness import Marks
 from neurometa.analysis.results import Result, Table, ratio
+from neurometa.checks import broken_rules
 from neurometa.knowledge.heads import MISSING
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
@@ -27,8 +28,6 @@ def broken_by_truth(predictions: Predictions, truth: Truth) -> dict[str, Array]:
     """For each rule, the rows whose true labels break it, whatever the unknown ones are."""
     if not (predictions.knowledge and predictions.knowledge.rules):
         return {}
-    from neurometa.checks import broken_rules
-
     unknown = {name: np.full_like(predictions.codes(name), MISSING) for name in predictions.heads}
     return dict(broken_rules(predictions, {**unknown, **truth.codes}))
 
@@ -39,8 +38,6 @@ def rule_use(
     """Every rule, the most often broken first."""
     if not by_truth:
         return Table(("rule",), reason="there are no rules")
-    from neurometa.checks import broken_rules
-
     wrong = marks.known & ~marks.right
     uses = {
         name: RuleUse(

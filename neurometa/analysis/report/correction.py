@@ -22,8 +22,8 @@ _SLOTS_NAMED = 4
 _RATES = {
     "catch": ("cue", "catches an error", "at least"),
     "false_alarm": ("cue", "fires on a right row", "at most"),
-    "repair": ("reasoner", "fixes an error sent to it", "at least"),
-    "breakage": ("reasoner", "breaks a right row sent to it", "at most"),
+    "repair": ("reasoner", "fixes an error", "at least"),
+    "breakage": ("reasoner", "breaks a right row", "at most"),
 }
 
 
@@ -89,8 +89,8 @@ def losses(audit: "Audit") -> Section | None:
         "Where the gain is lost",
         text,
         [Grid(["how often", "now", "to break even"], rows), *_gain_chart(audit)],
-        "Each break-even rate holds the other three where they are. The curve is for "
-        "understanding: a threshold picked from it has not been tested.",
+        "The reasoner's rates are among the rows sent to it. Each break-even rate holds the other "
+        "three where they are. A threshold picked from the curve has not been tested.",
     )
 
 
@@ -112,8 +112,8 @@ def rules(audit: "Audit") -> Section | None:
     by_model = sum(use.model_breaks > 0 for use in uses.values())
     by_truth = sum(use.truth_breaks > 0 for use in uses.values())
     text = (
-        f"The model breaks {by_model:,} of {several(len(uses), 'rule')}. "
-        f"The true labels break {by_truth or 'none'}."
+        f"Of {several(len(uses), 'rule')}, the model breaks {by_model or 'none'} "
+        f"and the true labels {by_truth or 'none'}."
     )
     columns = ["rule", "model breaks it", "of those, wrong", "fixed", "broken", "truth breaks it"]
     return Section("Which rules fire", text, [Grid(columns, rows, total=len(uses))])
@@ -131,10 +131,7 @@ def examples(audit: "Audit") -> Section | None:
     ]
     if not galleries:
         return None
-    first = [
-        f"{each.caption}, {each.cards[0].title}: {each.cards[0].lines[0]}." for each in galleries
-    ]
-    return Section("Examples", " ".join(first), galleries)
+    return Section("Examples", "A few of the rows whose score changed.", galleries)
 
 
 def slices(audit: "Audit") -> Section | None:

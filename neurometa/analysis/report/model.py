@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from neurometa.analysis.confidence import reliability
 from neurometa.analysis.diagnosis import BASELINE
 from neurometa.analysis.ranking import risk_coverage
@@ -171,7 +173,7 @@ def label_errors(audit: "Audit", head: str, suffix: str) -> Section:
         title,
         f"The model contradicts {several(len(found), 'true label')} with more than its usual "
         "confidence. Look at these first.",
-        [grid, Gallery("The most doubtful", cards)] if cards else [grid],
+        [grid, Gallery("The most doubtful", cards, in_text=False)] if cards else [grid],
         "These are leads: a model can be confidently wrong. Correcting only the labels that it "
         "disputes flatters it.",
     )
@@ -187,7 +189,7 @@ def _risk_chart(audit: "Audit", best: str) -> Chart:
     }
     if "outcome" in diagnosis.confidences:
         stated, right = diagnosis.confidences["outcome"]
-        if len(stated) == diagnosis.after.known.sum():
+        if np.array_equal(right, diagnosis.after.right[diagnosis.after.known]):
             curves["after correction, by its confidence"] = risk_coverage(-stated, ~right)
     series = [
         Series(name, curve.coverage, curve.risk, "line" if len(curve.risk) > 20 else "joined")

@@ -58,10 +58,13 @@ def warnings(audit: "Audit") -> list[str]:
 def rule_warning(audit: "Audit") -> str | None:
     """Soft rules and rules that only flag expect exceptions, so they raise no warning."""
     knowledge = audit.outcome.predictions.knowledge
+    lenient = (
+        {rule.name for rule in knowledge.rules.values() if not rule.is_hard} if knowledge else ()
+    )
     broken = {
         name: rows
         for name, rows in audit.broken_by_truth.items()
-        if knowledge and knowledge.rules[name].is_hard and rows.any()
+        if name not in lenient and rows.any()
     }
     if not broken:
         return None
@@ -113,7 +116,7 @@ def _origin(audit: "Audit") -> str | None:
         chosen = f"The best candidate on {several(tuned, 'other row')} was {system}."
         if audit.corrector.adopted:
             return f"{chosen} It is adopted."
-        return f"{chosen} It is not adopted: no relabelling was shown to be safe."
+        return f"{chosen} It is not adopted, so no label will be changed."
     if audit.corrector.adopted:
         return f"The corrector runs {system}."
     return f"The corrector did not adopt {system}, when it was fitted, so it changes no label."

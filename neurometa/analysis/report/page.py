@@ -72,7 +72,12 @@ class Gallery:
     caption: str
     cards: Sequence[Card]
     tone: str = "unproven"
+    in_text: bool = True
     kind: ClassVar[str] = "gallery"
+
+    def text_lines(self) -> Iterator[str]:
+        for card in self.cards[:1]:
+            yield from _wrapped(f"{self.caption}, {card.title}: {'; '.join(card.lines)}", "    ")
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class Page:
         for section in self.sections:
             lines += ["", _printable(section.title), *_wrapped(section.text, "  ")]
             for block in section.blocks:
-                if isinstance(block, Grid) and block.in_text and block.rows:
+                if not isinstance(block, Chart) and block.in_text:
                     lines += block.text_lines()
         return "\n".join(lines)
 
