@@ -8,13 +8,14 @@ from harness import Results, main
 
 import neurometa as nm
 from neurometa import cues, reasoners
-from neurometa.support.splits import split
 
 PUBLISHED_PRECISIONS = {0: 0.765826, 2: 0.717092, 4: 0.744391}
 
 
-def halves(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    return split(rows, None, held_out=0.5, seed=0)
+def halves(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to fit on, and those to measure on."""
+    is_held_out = np.random.default_rng(seed).permutation(rows) < round(rows / 2)
+    return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
 
 
 def trajectories(data: Path, results: Results) -> None:
@@ -80,27 +81,31 @@ def audioset(data: Path, results: Results) -> None:
     model = nm.Predictions.from_labels(file["pred"], knowledge=knowledge)
     fit, test = halves(len(true))
     reasoner = reasoners.MostProbable(knowledge)
-    forced = nm.audit(model[test], true[test], reasoner.repair(model[test]), metric="accuracy")
+    repaired = reasoner.repair(model[test])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        nm.audit(model[test], true[test], repaired)
+    warns = any("true labels themselves break the rules" in str(each.message) for each in caught)
     results.add("audioset: rules", len(knowledge.rules))
-    warns = "true labels themselves break the rules" in " ".join(str(forced).split())
     results.add("audioset: the audit warns that the true labels break them", warns, at_least=1)
     for metric in ("exact", "accuracy", "f1"):
         with warnings.catch_warnings(action="ignore", category=nm.errors.NeurometaWarning):
             corrector = nm.Corrector(reasoner=reasoner, metric=metric).fit(model[fit], true[fit])
-        always = nm.audit(model[test], true[test], forced.outcome, metric=metric)
-        gated = nm.audit(model[test], true[test], corrector(model[test]), metric=metric)
-        results.add(f"audioset: {metric}, model", always.before)
-        results.add(f"audioset: {metric}, always repairing", always.after)
-        results.add(f"audioset: {metric}, repair adopted", corrector.adopted)
-        results.add(
-            f"audioset: {metric}, change when gated", gated.after - gated.before, at_least=0
-        )
+            always, gated = (
+                nm.audit(model[test], true[test], outcome, metric=metric)
+                for outcome in (repaired, corrector(model[test]))
+            )
+        name = f"audioset: {metric}"
+        results.add(f"{name}, model", always.before)
+        results.add(f"{name}, always repairing", always.after)
+        results.add(f"{name}, repair adopted", corrector.adopted)
+        results.add(f"{name}, change when gated", gated.after - gated.before, at_least=0)
 
 
 def constraints(data: Path, results: Results) -> None:
     model, true = nm.read(data / "cifar100" / "predictions.npz")
     hierarchy = nm.Hierarchy(data / "cifar100" / "hierarchy.csv")
-    fit, test = halves(len(model))
+    # This file was shuffled with seed 0, which would therefore split it by class.
+    fit, test = halves(len(model), seed=1)
     known, held_out = ({name: true[name][rows] for name in true} for rows in (fit, test))
     cue = cues.F1Rules(head="fine", conditions=["coarse"], min_rows=1).fit(model[fit], known)
     fine, coarse = (a.ravel() for a in np.meshgrid(*(h.values for h in model.heads.values())))

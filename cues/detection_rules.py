@@ -62,7 +62,8 @@ class _DetectionRules(RuleLearner, ABC):
     def constraints(self, weight: float | None = None) -> Knowledge:
         """The labels that exclude each other, recovered from the rules that read only heads.
 
-        Those that the true labels broke in fitting are left out. A `weight` makes the rest soft.
+        Those that the true labels broke in fitting, or never tried, are left out. A `weight` makes
+        the rest soft.
         """
         require_fitted(self, "rules_")
         excluded: dict[str, list[str]] = {}
@@ -174,5 +175,9 @@ def _exclusions(
             and columns.locate(term.column)[0].head.name in predictions.all_heads
             for term in terms
         )
-        if is_on_heads and not np.all([matched(term) for term in terms], axis=0).any():
+        if not is_on_heads:
+            continue
+        premise, *others = map(matched, terms)
+        # A class that was never the truth has had no chance to refute anything.
+        if premise.any() and not np.all([premise, *others], axis=0).any():
             yield rule

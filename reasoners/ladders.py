@@ -171,7 +171,7 @@ class Ladders:
     def _chance(self) -> Array:
         """By node, the share of errors that would leave it if they fell on any other leaf alike."""
         total = len(self.hierarchy.leaves)
-        return np.array([total - self.hierarchy.size(n) for n in self.nodes]) / max(total - 1, 1)
+        return np.array([(total - self.hierarchy.size(n)) / max(total - 1, 1) for n in self.nodes])
 
     @cached_property
     def _covers(self) -> Array:

@@ -105,6 +105,14 @@ def test_a_constraint_that_the_truth_breaks_is_not_recovered():
     assert "fine == 'a' and coarse == 2" in str(cue)
 
 
+def test_nothing_is_recovered_for_a_class_that_was_never_true():
+    model, true = two_levels(1000, 0)
+    rows = true["fine"] != "a"
+    cue = F1Rules().fit(model[rows], {name: each[rows] for name, each in true.items()})
+    assert "fine == 'a'" in str(cue)
+    assert "fine == 'a'" not in cue.constraints().rules
+
+
 def test_a_corrector_gates_the_rules_on_its_metric(tmp_path):
     corrector = nm.Corrector(F1Rules(), metric=nm.Costs(abstain=0.2)).fit(*traffic(1500, 0))
     corrector.save(tmp_path / "rules.nm")
