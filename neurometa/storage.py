@@ -30,6 +30,12 @@ def _key(predictions: Predictions, head: str, field: str) -> str:
     return field if is_unnamed else f"{head}.{field}"
 
 
+def _is_plain(value: object) -> bool:
+    if not isinstance(value, np.ndarray):
+        return False
+    return value.dtype != object or all(cell is None or np.isscalar(cell) for cell in value.flat)
+
+
 def _to_arrays(predictions: Predictions) -> dict[str, Array]:
     arrays: dict[str, Any] = {}
     for name, head in predictions.all_heads.items():
@@ -62,9 +68,9 @@ def _to_arrays(predictions: Predictions) -> dict[str, Array]:
             arrays |= {
                 f"context.{name}{MODEL_SEPARATOR}{key}": a for key, a in _to_arrays(value).items()
             }
-        elif isinstance(value, np.ndarray):
+        elif _is_plain(value):
             arrays[f"context.{name}"] = value
         else:
-            message = f"Context {name!r} is a lazy sequence, which is not saved."
+            message = f"Context {name!r} is not an array of numbers or text, so it is not saved."
             warnings.warn(message, NeurometaWarning, stacklevel=4)
     return {key: np.asanyarray(value) for key, value in arrays.items() if value is not None}

@@ -50,11 +50,8 @@ class Block:
         """A column as floats, with an axis more for each level of lists in its cells."""
         cells, shape = self._unnested(column)
         if _holds_text(cells.type):
-            try:
-                values = pc.cast(cells, pa.float64()).to_numpy()
-            except pa.ArrowInvalid:
-                values = self._typed_numbers(cells.to_pylist(), column)
-        elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
+            values = self._parsed(cells, column)
+        elif pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
             raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not numbers.")
         else:
             wide = cells if pa.types.is_floating(cells.type) else cells.cast(pa.float64(), False)
@@ -104,16 +101,28 @@ class Block:
                 raise InputError(f"The lists change length in {self.name(column)!r}, row {row}.")
             shape += lengths[:1].tolist()
             cells = pc.list_flatten(cells)
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not plain values.")
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
         return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells, tuple(shape)
 
-    def _typed_numbers(self, cells: list[str | None], column: int) -> Array:
+    def _parsed(self, cells: Any, column: int) -> Array:
         """Numbers as people write them: padded, with a decimal comma, or as a percentage."""
-        has_points = any("." in cell for cell in cells if cell)
+        cells = pc.utf8_trim(cells.cast(pa.large_string()), PADDING)
+        has_points = any(
+            pc.any(pc.match_substring(part, ".")).as_py() for part in (cells[:8], cells)
+        )
+        try:
+            plain = cells if has_points else pc.replace_substring(cells, ",", ".")
+            return np.asarray(plain.cast(pa.float64()).to_numpy())
+        except pa.ArrowInvalid:
+            return self._parsed_singly(cells.to_pylist(), has_points, column)
+
+    def _parsed_singly(self, cells: list[str | None], has_points: bool, column: int) -> Array:
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
-            text = unicodedata.normalize("NFKC", cell or "").strip(PADDING).replace("−", "-")
+            text = unicodedata.normalize("NFKC", cell or "").replace("−", "-")
             digits = text.removesuffix("%").rstrip()
             if has_points and _MAYBE_THOUSANDS.fullmatch(digits):
                 raise InputError(

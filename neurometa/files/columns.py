@@ -88,6 +88,9 @@ class Naming:
                 "or logit_CLASS for each class, or pred. Name other columns with `columns`."
             )
         unnamed = self._unnamed_head(scored)
+        if "" in scored:
+            # Beside predictions with no prefix, `old_pred` is a remark and not a second head.
+            scored = []
         heads: dict[str, dict[str, Grid]] = defaultdict(lambda: defaultdict(dict))
         for column, role in found.items():
             if (head := self._owner(role, scored, unnamed, names[column])) is not None:

@@ -1,5 +1,6 @@
 """Reading one head from the columns that belong to it."""
 
+import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +12,13 @@ import numpy as np
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block
 from neurometa.files.columns import Grid
-from neurometa.files.vocabulary import Vocabulary, typed
+from neurometa.files.vocabulary import Vocabulary, typed, whole
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import class_values, distinct_values
 from neurometa.support.arrays import Array
 
 _MOST_DECIMALS = 6
+_FRACTION = re.compile(r"0[.,]0*[1-9][0-9]*")
 _VALUE_FIELDS = ("pred", "values", "labels")
 
 
@@ -52,6 +54,7 @@ class HeadColumns:
         vocabulary = self.vocabulary.extended(everything, is_text, place)
         head = self.head
         if cells["pred"]:
+            self._refuse_unlikely_classes(cells["pred"], cells["labels"])
             predicted = np.array([*map(vocabulary, cells["pred"]), head.pad], dtype=object)
             classes = class_values(head.name, distinct_values(predicted))
             head = replace(head, classes=classes, inferred=True)
@@ -68,6 +71,14 @@ class HeadColumns:
                 letters = self.head.shaped(words, f"column {block.name(column)!r}")
                 return np.asarray(np.frompyfunc(cache(self.vocabulary), 1, 1)(letters))
         return self._gathered(field, lambda column: block.values(column, self.vocabulary))
+
+    def confidence(self, block: Block) -> Array | None:
+        """One confidence for a whole word is shared out, so that the row's is the one stated."""
+        values = self.numbers(block, "confidence")
+        if values is None or values.ndim > 1 or not self.head.shape:
+            return values
+        shares = np.sign(values) * np.abs(values) ** (1 / self.head.size)
+        return np.repeat(shares, self.head.size).reshape(len(values), *self.head.shape)
 
     def probabilities(self, block: Block, has_rules: bool) -> Array:
         """Rows whose sum is off by no more than rounding explains are scaled back to 1."""
@@ -87,12 +98,30 @@ class HeadColumns:
         return np.asarray(probs / np.where(is_rounded, sums, 1))
 
     def _is_spelt(self, field: str) -> bool:
-        return len(self.head.shape) == 1 and list(self.fields[field]) == [((), "")]
+        is_sequence = len(self.head.shape) == 1 and not self.head.attributes
+        return is_sequence and list(self.fields[field]) == [((), "")]
 
     def _cells(self, field: str, seen: Mapping[int, Collection[Any]]) -> set[Any]:
         cells = {cell for c in self.fields.get(field, {}).values() for cell in seen.get(c, ())}
         is_words = cells and self._is_spelt(field) and all(isinstance(c, str) for c in cells)
         return set().union(*cells) if is_words else cells
+
+    def _refuse_unlikely_classes(self, predicted: set[Any], true: set[Any]) -> None:
+        """Any text could be a class, so a `pred` column of something else would pass unseen."""
+        name = self.head.name
+        if any(_FRACTION.fullmatch(str(cell)) for cell in predicted):
+            raise InputError(
+                f"The predictions of head {name!r} look like probabilities. Give a prob_CLASS "
+                "column for each class or, if they are classes, declare those."
+            )
+        are_numbers = [
+            {whole(str(cell)) is not None for cell in cells} for cells in (predicted, true)
+        ]
+        if are_numbers in ([{True}, {False}], [{False}, {True}]):
+            raise InputError(
+                f"Head {name!r} has its predictions and true labels one as numbers, the other as "
+                "names. Pass `classes` to say which number is which."
+            )
 
     def _with_named_classes(self, form: str, cells: set[Any]) -> "HeadColumns":
         grid, name = self.fields[form], self.head.name

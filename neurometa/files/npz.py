@@ -82,7 +82,11 @@ def _from_arrays(
                 f"Ignoring the unknown array {key!r}. {suggest(field, _HEAD_FIELDS + _ROW_FIELDS)}"
             )
             warnings.warn(message, NeurometaWarning, stacklevel=3)
-    context |= {name: _from_arrays(inner, None)[0] for name, inner in models.items()}
+    for name, parts in models.items():
+        if any(key.rpartition(".")[2] in _FORMS for key in parts):
+            context[name] = _from_arrays(parts, None)[0]
+        else:
+            context |= {f"{name}{MODEL_SEPARATOR}{key}": array for key, array in parts.items()}
 
     _name_the_unnamed(fields, knowledge)
     heads = {name: _declared(name, spec) for name, spec in fields["spec"].items()}

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from neurometa.files.spool import Spool
 from neurometa.files.writing import ROW_FIELDS
 from neurometa.knowledge import Head
 from neurometa.outcome import Outcome
@@ -46,9 +47,8 @@ def to_table(outcome: Outcome, first_row: int) -> Any:
 
 def write_table(path: PathLike, suffix: str, outcomes: Iterable[Outcome]) -> None:
     """Chunks wait on disk until all are seen, since a late one may bring a new column."""
-    with atomic_write(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as spool:
-        schema, sizes = _spool(outcomes, spool)
-        tables = _unspooled(spool, schema, sizes)
+    with atomic_write(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as scratch:
+        schema, tables = _under_one_schema(outcomes, Spool(scratch))
         if suffix == ".parquet":
             writer = pyarrow.parquet.ParquetWriter(file, schema)
         else:
@@ -84,24 +84,16 @@ def _arrow(values: Array) -> Any:
     return pa.array(data, mask=np.array(mask) if mask.any() else None, from_pandas=True)
 
 
-def _spool(outcomes: Iterable[Outcome], spool: IO[bytes]) -> tuple[Any, list[int]]:
-    schema, sizes, rows = pa.schema([]), [], 0
+def _under_one_schema(outcomes: Iterable[Outcome], spool: Spool) -> tuple[Any, Iterator[Any]]:
+    schema, tickets, rows = pa.schema([]), [], 0
     for outcome in outcomes:
         table = to_table(outcome, rows)
         schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
-        start = spool.tell()
-        with pa.ipc.new_stream(spool, table.schema) as stream:
-            stream.write_table(table)
-        sizes.append(spool.tell() - start)
+        tickets.append(spool.put(table))
         rows += len(outcome)
-    return pa.schema(sorted(schema, key=lambda field: field.name in ROW_FIELDS)), sizes
-
-
-def _unspooled(spool: IO[bytes], schema: Any, sizes: list[int]) -> Iterator[Any]:
-    spool.seek(0)
-    for size in sizes:
-        table = pa.ipc.open_stream(spool.read(size)).read_all()
-        yield pa.concat_tables([schema.empty_table(), table], promote_options="permissive")
+    schema = pa.schema(sorted(schema, key=lambda field: field.name in ROW_FIELDS))
+    pairs = ([schema.empty_table(), spool.get(ticket)] for ticket in tickets)
+    return schema, (pa.concat_tables(pair, promote_options="permissive") for pair in pairs)
 
 
 def _inert(table: Any) -> Any:

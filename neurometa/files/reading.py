@@ -103,7 +103,7 @@ def _parts(
             knowledge, expected, columns, options.get("classes"), options.get("model_id")
         )
         if kind == "Parquet":
-            source = sources.of_parquet(path, rows)
+            source = sources.of_parquet(path, rows, is_streamed=not is_whole)
         else:
             recognised = reader.naming.recognised
             sheet = Sheet.find(path, recognised, options.get("separator"), options.get("encoding"))

@@ -1,6 +1,7 @@
 """Delimited text, Parquet files and data frames, each as a series of blocks."""
 
 import io
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,12 +17,15 @@ import pyarrow.parquet
 
 from neurometa.errors import FormatError, InputError
 from neurometa.files.blocks import Block
+from neurometa.files.spool import Spool
 from neurometa.support.arrays import is_missing
 from neurometa.support.atomic import PathLike
 from neurometa.support.delimited import PADDING, Sheet
 
 _BLOCK_CELLS = 1 << 20
 _BLOCK_ROWS = 1 << 15
+_WIDE = 16
+_BAND = 4
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def of_sheet(sheet: Sheet, rows: int | None) -> Source:
     return Source(schema, lambda: _at_least_one(blocks(), schema, is_text=True))
 
 
-def of_parquet(path: PathLike, rows: int | None) -> Source:
+def of_parquet(path: PathLike, rows: int | None, is_streamed: bool) -> Source:
     with _opened_parquet(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
     size = rows or _rows_for(_cells_per_row(metadata))
@@ -63,9 +67,13 @@ def of_parquet(path: PathLike, rows: int | None) -> Source:
     def blocks() -> Iterator[Block]:
         with _opened_parquet(path) as file:
             start = 0
-            for batch in file.iter_batches(size, use_threads=False):
-                yield Block(pa.Table.from_batches([batch]), start + np.arange(len(batch)))
-                start += len(batch)
+            for group in range(metadata.num_row_groups):
+                is_tall = metadata.row_group(group).num_rows > 2 * size
+                is_wide = _WIDE < len(set(schema.names)) == len(schema)
+                read = _in_bands if is_streamed and is_tall and is_wide else _across
+                for table in read(file, group, size):
+                    yield Block(table, start + np.arange(len(table)))
+                    start += len(table)
 
     indices = (schema.pandas_metadata or {}).get("index_columns", [])
     index = indices[0] if len(indices) == 1 and isinstance(indices[0], str) else None
@@ -122,7 +130,8 @@ def _tidy_lines(sheet: Sheet, lines: list[str], before: int) -> Block | None:
     except ValueError:
         return None
     may_have_blanks = pc.any(pc.equal(pc.utf8_trim(table.column(0), PADDING + "`"), "")).as_py()
-    if len(table) != len(lines) or may_have_blanks:
+    has_overflow = any(pc.max(column).as_py() for column in table.columns[sheet.named_width :])
+    if len(table) != len(lines) or may_have_blanks or has_overflow:
         return None
     return Block(table.rename_columns(sheet.header), before + 1 + np.arange(len(lines)), True)
 
@@ -149,9 +158,29 @@ def _opened_parquet(path: PathLike) -> Iterator[Any]:
             # A buffer makes Arrow read page by page, and not a whole row group at once.
             yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):
+                raise  # The system's, such as a full disk, and no fault of the file.
             raise FormatError(
                 f"{path} is not a Parquet file, or is damaged or truncated ({error})."
             ) from error
+
+
+def _across(file: Any, group: int, rows: int, columns: list[str] | None = None) -> Iterator[Any]:
+    batches = file.iter_batches(rows, [group], columns, use_threads=False)
+    return (pa.Table.from_batches([batch]) for batch in batches)
+
+
+def _in_bands(file: Any, group: int, rows: int) -> Iterator[Any]:
+    """Arrow holds about 2 MB of pages for each column that it is reading, so read few at once."""
+    schema = file.schema_arrow
+    names = schema.names
+    bands = (names[start : start + _BAND] for start in range(0, len(names), _BAND))
+    with tempfile.TemporaryFile() as scratch:
+        spool = Spool(scratch)
+        tickets = [list(map(spool.put, _across(file, group, rows, band))) for band in bands]
+        for same_rows in zip(*tickets, strict=True):
+            columns = [column for ticket in same_rows for column in spool.get(ticket).columns]
+            yield pa.table(columns, schema=schema)
 
 
 def _cells_per_row(metadata: Any) -> int:

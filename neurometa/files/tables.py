@@ -59,6 +59,9 @@ class TableReader:
             stated = {name: stated for name in layout.heads if name}
         for name in stated.keys() - layout.heads.keys():
             raise InputError(f"`classes` names no head: {name!r}. {suggest(name, layout.heads)}")
+        for name, head in self.naming.declared.items():
+            if head.kind == "given" and name not in layout.heads:
+                raise InputError(f"There is no column for the given head {name!r}.")
         hierarchy = self.knowledge.hierarchy if self.knowledge else None
         # A hierarchy file holds only text, so it can lend spellings but not types.
         nodes = [n for n in hierarchy.graph if not str(n).isdecimal()] if hierarchy else []
@@ -86,14 +89,18 @@ class TableReader:
                 has_rules = bool(self.knowledge and self.knowledge.rules)
                 outputs[name] = ("probs", own.probabilities(block, has_rules), None)
             elif own.form == "pred":
-                confidence = own.numbers(block, "confidence")
-                outputs[name] = ("labels", own.values(block, "pred"), confidence)
+                outputs[name] = ("labels", own.values(block, "pred"), own.confidence(block))
             declared[name] = own.head
             if name in outputs and name not in self.naming.declared:
                 form, array, _ = outputs[name]
                 shape = array.shape[1:] if form == "labels" else array.shape[1:-1]
                 declared[name] = replace(own.head, shape=shape)
-        per_row = {field: block.values(column) for field, column in layout.row_fields.items()}
+        per_row = {
+            field: block.values(column)
+            if block.is_text or field == "model_id"
+            else block.plain(column)
+            for field, column in layout.row_fields.items()
+        }
         options = Options(
             given={
                 name: h.values(block, "values") for name, h in heads.items() if h.form == "values"

@@ -27,7 +27,7 @@ class Vocabulary:
 
     def find(self, text: str) -> Any:
         """The class that the text names, or None."""
-        number = _whole(text)
+        number = whole(text)
         found = self._exact.get(text, None if number is None else self._exact.get(str(number)))
         return self._loose.get(loose(text)) if found is None else found
 
@@ -37,7 +37,7 @@ class Vocabulary:
             return cell if self.takes_positions or cell is None else str(cell)
         if (found := self.find(cell)) is not None:
             return found
-        number = _whole(cell) if self.takes_positions and not self._has_numerals else None
+        number = whole(cell) if self.takes_positions and not self._has_numerals else None
         return composed(cell) if number is None else number
 
     def extended(self, cells: Iterable[Any], is_text: bool, place: str) -> "Vocabulary":
@@ -56,12 +56,12 @@ class Vocabulary:
 
 def typed(texts: Sequence[str]) -> Sequence[Any]:
     """Integers or booleans if every text is one, and otherwise the texts."""
-    for values in ([_whole(t) for t in texts], [_BOOLEANS.get(t.casefold()) for t in texts]):
+    for values in ([whole(t) for t in texts], [_BOOLEANS.get(t.casefold()) for t in texts]):
         if None not in values:
             return values
     return texts
 
 
-def _whole(text: str) -> int | None:
+def whole(text: str) -> int | None:
     match = _WHOLE.fullmatch(text)
     return match and int(match[1])

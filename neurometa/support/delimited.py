@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ PADDING = " \t\n\u00a0\u2007\u202f\u3000\u200b\ufeff\0"
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
+_QUOTED_OR_ODD_SPACE = re.compile("""("[^"\n]*"|'[^'\n]*')|\u00a0""")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -41,9 +43,9 @@ _NOT_TEXT = {
 
 
 def read_text(path: PathLike) -> str:
-    """The text of a file, with plain line ends and plain spaces."""
+    """The text of a file, with plain line ends and, outside quotes, plain spaces."""
     with _opened(path, _encoding_of(path)) as file:
-        return composed(file.read()).replace("\u00a0", " ")
+        return _QUOTED_OR_ODD_SPACE.sub(lambda match: match[1] or " ", file.read())
 
 
 def read_table(
@@ -100,15 +102,24 @@ class Sheet:
         hint = lines[0].strip('"\n') if lines else ""
         if hint[:-1].casefold() == "sep=":
             separator, lines[0] = separator or hint[-1], "\n"
-        readings = {each: _sample(lines, each) for each in separator or _SEPARATORS}
+        readings = {each: _sample(lines, each) for each in separator or _SEPARATORS + " "}
         candidates = [(each, *record) for each in readings for record in readings[each]]
         if not candidates:
             raise FormatError(f"{path} is empty.")
-        separator, line, cells = max(candidates, key=lambda c: (recognised(c[2]), _filled(c[2])))
+        # Names hold spaces too, so those separate only where that makes more names recognised.
+        best, line, cells = max(
+            candidates, key=lambda c: (recognised(c[2]), c[0] != " ", _filled(c[2]))
+        )
         if not recognised(cells):
-            separator = max(readings, key=lambda each: _regularity(readings[each]))
-            line, cells = _first_full(readings[separator])
-        return cls(path, encoding, separator, tuple(cells), line)
+            usable = [each for each in separator or _SEPARATORS if readings[each]] or [best]
+            best = max(usable, key=lambda each: _regularity(readings[each]))
+            line, cells = _first_full(readings[best])
+        return cls(path, encoding, best, tuple(cells), line)
+
+    @property
+    def named_width(self) -> int:
+        """The number of columns up to the last that has a name. Any beyond it must be empty."""
+        return max(column for column, name in enumerate(self.header) if name) + 1
 
     @contextmanager
     def body(self) -> Iterator[Iterator[str]]:
@@ -118,12 +129,11 @@ class Sheet:
 
     def rows(self, lines: Iterable[str], lines_before: int) -> Iterator[Record]:
         """The rows that are not empty, each as wide as the header."""
-        width = len(self.header)
-        needed = max(column for column, name in enumerate(self.header) if name) + 1
+        width, needed = len(self.header), self.named_width
         try:
             for line, cells in _records(lines, self.separator, lines_before):
-                if len(cells) < needed or any(cells[width:]):
-                    advice = " Put quotes round any cell that holds one." * (len(cells) > width)
+                if len(cells) < needed or any(cells[needed:]):
+                    advice = " Put quotes round any cell that holds one." * (len(cells) > needed)
                     raise csv.Error(
                         f"line {line} has {len(cells)} cells, but the header on line "
                         f"{self.header_line} has {needed}. The separator is {self.separator!r}."
@@ -176,11 +186,13 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _regularity(records: list[Record]) -> tuple[bool, int, int]:
-    """Whether a separator splits most rows, how many of them it splits alike, and into how many."""
+    """Whether a separator splits the table, how many rows it splits alike, and into how many."""
     widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
-    width, rows = widths.most_common(1)[0] if widths else (1, 0)
-    is_split = (bool(records) and len(records[-1][1]) > 1) or 2 * rows >= len(records) > 0
-    return is_split, rows if is_split else len(records), width if is_split else -width
+    if not widths:
+        return False, len(records), 1
+    width, rows = widths.most_common(1)[0]
+    # Under a long title most lines are not split, but the last one is.
+    return 2 * rows >= len(records) or (rows > 1 and len(records[-1][1]) > 1), rows, width
 
 
 def _first_full(records: list[Record]) -> Record:
@@ -233,9 +245,9 @@ def _encoding_of(path: PathLike) -> str:
 @contextmanager
 def _opened(path: PathLike, encoding: str) -> Iterator[TextIO]:
     try:
-        codecs.lookup(encoding)
+        "".encode(encoding)
     except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}.") from None
+        raise InputError(f"There is no text encoding {encoding!r}.") from None
     try:
         with Path(path).open(encoding=encoding) as file:
             yield file

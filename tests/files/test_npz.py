@@ -13,7 +13,7 @@ from tests.files.helpers import animals, taxonomy
 
 def test_everything_survives_saving(tmp_path):
     other = nm.Predictions.from_labels(["a", "b", "a"], [0.5, 0.6, 0.7])
-    context = {"blur": np.arange(3.0), "other": other}
+    context = {"mg/L": np.arange(3.0), "other": other}
     ids = ["007", "NA", "x"]
     saved, truth = animals(3, ids=ids, groups=[1, 1, 2], model_id="v1", context=context)
     truth["fine"] = np.ma.MaskedArray(truth["fine"], mask=[0, 1, 0])
@@ -23,7 +23,7 @@ def test_everything_survives_saving(tmp_path):
     np.testing.assert_array_equal(loaded.logits("fine"), saved.logits("fine"))
     np.testing.assert_array_equal(loaded.embeddings, saved.embeddings)
     assert (loaded.ids.tolist(), loaded.groups.tolist(), loaded.model_id) == (ids, [1, 1, 2], "v1")
-    assert loaded.context["blur"].tolist() == [0, 1, 2]
+    assert loaded.context["mg/L"].tolist() == [0, 1, 2]
     assert loaded.context["other"].confidence().tolist() == [0.5, 0.6, 0.7]
     assert labels["fine"].tolist() == truth["fine"].tolist()
 

@@ -13,6 +13,7 @@ PROBS = [[0.75, 0.25], [0.125, 0.875], [0.5, 0.5]]
 VARIANTS = {
     "clean": WIDE,
     "tabs": WIDE.replace(",", "\t"),
+    "single spaces": WIDE.replace(",", " "),
     "decimal commas": WIDE.replace(",", ";").replace(".", ","),
     "quoted decimal comma": WIDE.replace("0.75", '"0,75"'),
     "percent": WIDE.replace("0.75", "75%").replace("0.125", "12.5 %"),
@@ -62,6 +63,9 @@ def test_untidy_files_read_as_the_clean_one(read, name):
         (WIDE.replace("id,", "target,"), "'target' and 'label' seem to hold the same"),
         ("logit_a;logit_b\n1,234;0\n2.5;0\n", "'1,234' .* line 2, is ambiguous"),
         ("label,pred\ncat,cat\nCat,dog\n", "'Cat' and 'cat' .* letter case"),
+        ("label,pred\n1,0.73\n", "look like probabilities"),
+        ("label,pred\ncat,0\ndog,1\n", "one as numbers, the other as names"),
+        ("Predictions,,\nphoto,a,b\nx,1,2\n", "line 2 has 3 cells"),
         ("label,a_pred,b_pred\n1,1,1\n", "which of the heads"),
         ("x[0]_pred,x[2]_pred\n1,1\n", r"lack a column: slot \[1\]"),
         ("pred,model_id\n1,a\n1,b\n", "more than one model_id"),
@@ -141,12 +145,19 @@ def test_slots_words_given_and_multilabel_heads(read):
     assert labels["attr"].tolist() == [[True, False]]
 
 
+def test_a_word_with_one_confidence(read):
+    knowledge = nm.Knowledge({"digit": {"shape": [3], "classes": range(10)}})
+    predictions, _ = read("pred,confidence\n007,0.6\n", knowledge)
+    assert predictions.labels["digit"].tolist() == [[0, 0, 7]]
+    assert predictions.confidence() == pytest.approx([0.6])
+
+
 def test_embeddings_and_context(read):
-    predictions, _ = read("pred,emb_1,emb_0,blur,zip\na,2,1,0.5,01234\n")
+    predictions, _ = read("pred,emb_1,emb_0,blur,old_pred\na,2,1,0.5,01234\n")
     assert predictions.embeddings.tolist() == [[1, 2]]
     assert {k: v.tolist() for k, v in predictions.context.items()} == {
         "blur": [0.5],
-        "zip": ["01234"],
+        "old_pred": ["01234"],
     }
 
 
@@ -191,6 +202,15 @@ def test_chunks_agree_on_classes_and_cut_no_row_in_two(tmp_path, rows):
     assert len(chunks) > 1
     assert {chunk.head().classes for chunk in chunks} == {("1", "2", "X")}
     assert [each for chunk in chunks for each in chunk.ids] == ["a", "b\n\nb", "c"]
+
+
+def test_wide_parquet_streams_a_few_columns_at_a_time(tmp_path):
+    logits = np.random.default_rng(0).normal(size=(23, 18))
+    frame = pd.DataFrame(logits).add_prefix("x.logit.").assign(tags=[["a"]] * 23)
+    frame.to_parquet(tmp_path / "p.parquet", row_group_size=20)
+    chunks = list(stream_for({}, tmp_path / "p.parquet", None, {}, 6))
+    assert list(map(len, chunks)) == [6, 6, 6, 2, 3]
+    np.testing.assert_array_equal(np.concatenate([chunk.logits() for chunk in chunks]), logits)
 
 
 def test_an_error_in_a_late_chunk_counts_from_the_start(tmp_path):
