@@ -1,7 +1,7 @@
 """The error predictor: a model of when the model is wrong."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from neurometa.knowledge import Knowledge
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 from neurometa.support.splits import folds
-from neurometa.truth import labelled
+from neurometa.truth import Truth, labelled
 
 
 @dataclass
@@ -58,24 +58,10 @@ class ErrorPredictor:
         return knowledge_of(*checked_cues(self.cues))
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
-        self.heads_, self.models_, self.advantage_ = None, {}, 0.0
-        require_needs(self, predictions)
+        require_needs(replace(self), predictions)  # Unfitted, it needs all that `fit` reads.
         predictions, truth = labelled(predictions, labels)
         heads = labelled_heads(predictions, truth, self.head)
-        rows, wrong = wrong_rows(predictions, truth, heads)
-        if can_compare(wrong):
-            features, tables, held_out = {}, {}, []
-            for name in heads:
-                features[name], tables[name] = Features.fitted(
-                    name, checked_cues(self.cues), predictions, truth, self.seed
-                )
-                held_out.append(self._held_out(tables[name], predictions, truth.codes[name], name))
-            baseline = sum(predictions.log_confidence(name) for name in heads)
-            scores = -pooled(held_out, np.add)[rows], -np.asarray(baseline)[rows]
-            self.advantage_ = advantage(*scores, wrong)
-            for name in heads if self.advantage_ else ():
-                model = _fitted(tables[name], predictions.codes(name), truth.codes[name])
-                self.models_[name] = features[name], model
+        self.advantage_, self.models_ = self._learned(predictions, truth, heads)
         self.heads_ = tuple(heads)
         return self
 
@@ -95,12 +81,26 @@ class ErrorPredictor:
             for name, (features, model) in self.models_.items()
         }
 
-    def _held_out(self, table: Table, predictions: Predictions, true: Array, head: str) -> Array:
-        log_right, own = np.empty(true.shape), predictions.codes(head)
-        for others, rows in folds(len(predictions), predictions.groups, self.seed):
-            model = _fitted(table[others], own[others], true[others])
-            log_right[rows] = model.log_chance_against(table[rows])
-        return log_right
+    def _learned(
+        self, predictions: Predictions, truth: Truth, heads: list[str]
+    ) -> tuple[float, dict[str, tuple[Features, Logistic]]]:
+        """The advantage over plain confidence, and the models if there is any."""
+        rows, wrong = wrong_rows(predictions, truth, heads)
+        if not can_compare(wrong):
+            return 0.0, {}
+        models, held_out = {}, []
+        for name in heads:
+            own, true = predictions.codes(name), truth.codes[name]
+            extra = checked_cues(self.cues)
+            features, table = Features.fitted(name, extra, predictions, truth, self.seed)
+            models[name] = features, _fitted(table, own, true)
+            held_out.append(np.empty(true.shape))
+            for others, fold in folds(len(predictions), predictions.groups, self.seed):
+                model = _fitted(table[others], own[others], true[others])
+                held_out[-1][fold] = model.log_chance_against(table[fold])
+        plain = pooled((predictions.scores(name).log_confidence() for name in heads), np.add)
+        rise = advantage(-pooled(held_out, np.add)[rows], -plain[rows], wrong)
+        return rise, models if rise else {}
 
 
 def _fitted(table: Table, own: Array, true: Array) -> Logistic:

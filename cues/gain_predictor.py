@@ -1,7 +1,7 @@
 """The gain predictor: a model of when a reasoner helps."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -63,8 +63,7 @@ class GainPredictor(SlotCue):
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         if isinstance(self.reasoner, type) or not hasattr(self.reasoner, "repair"):
             raise InputError(f"`reasoner` must have a `repair` method, unlike {self.reasoner!r}.")
-        self.models_ = None
-        require_needs(self, predictions)
+        require_needs(replace(self), predictions)  # Unfitted, it needs all that `fit` reads.
         predictions, truth = labelled(predictions, labels)
         heads = labelled_heads(predictions, truth, self.head)
         outcome = Outcome.from_codes(predictions, {})

@@ -1,6 +1,6 @@
 """Mahalanobis distance from the nearest class, and its relative form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -15,16 +15,20 @@ _VARIANCE_FLOOR = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
-    """One Gaussian for each class, with one covariance. `means` are centred and whitened."""
+    """One Gaussian for each class, with one covariance. `means` are centred and whitened.
+
+    The covariance has `variances` along its `axes`. With fewer points than dimensions, those span
+    only part of the space, and every other direction has the variance `elsewhere`.
+    """
 
     centre: Array
-    whitening: Array
+    axes: Array
+    variances: Array
+    elsewhere: float
     means: Array
 
     @classmethod
     def of(cls, points: Array, codes: Array, shrinkage: float | None) -> "Gaussians":
-        from sklearn.covariance import oas, shrunk_covariance
-
         if shrinkage is not None and not 0 <= shrinkage <= 1:
             raise InputError(f"shrinkage must be from 0 to 1, or None, not {shrinkage!r}.")
         centre = points.mean(axis=0, dtype=np.float64)
@@ -34,24 +38,30 @@ class Gaussians:
             members = np.flatnonzero(codes == code)
             means.append(residuals[members].mean(axis=0))
             residuals[members] -= means[-1]
-        if shrinkage is None and len(points) > 1:
-            covariance = oas(residuals, assume_centered=True)[0]
-        else:
-            covariance = shrunk_covariance(residuals.T @ residuals / len(points), shrinkage or 0)
-        variances, directions = np.linalg.eigh(covariance)
-        floor = _VARIANCE_FLOOR * variances.mean() or 1.0
-        whitening = directions / np.sqrt(np.maximum(variances, floor))
-        return cls(centre, whitening, np.array(means) @ whitening)
+        variances, axes = _principal_axes(residuals)
+        if shrinkage is None:
+            shrinkage = _estimated_shrinkage(variances, *points.shape)
+        elsewhere = float(max(shrinkage, _VARIANCE_FLOOR) * variances.sum() / len(centre)) or 1.0
+        variances = (1 - shrinkage) * variances + elsewhere
+        raw = cls(centre, axes, variances, elsewhere, np.array(means))
+        return replace(raw, means=raw._whitened(raw.means))
 
     def least_distance(self, points: Array) -> Array:
         """The squared distance from each point to the nearest mean."""
         result = np.empty(len(points))
         half_lengths = np.einsum("kd,kd->k", self.means, self.means) / 2
         for rows in chunks(len(points), sum(self.means.shape)):
-            white = (points[rows] - self.centre) @ self.whitening
+            white = self._whitened(points[rows] - self.centre)
             white -= self.means[(white @ self.means.T - half_lengths).argmax(axis=1)]
             result[rows] = np.einsum("nd,nd->n", white, white)
         return result
+
+    def _whitened(self, centred: Array) -> Array:
+        along = centred @ self.axes
+        white = along / np.sqrt(self.variances)
+        if len(self.variances) == len(self.centre):
+            return np.asarray(white)
+        return np.hstack([white, (centred - along @ self.axes.T) / np.sqrt(self.elsewhere)])
 
 
 ClassesAndAll: TypeAlias = tuple[Gaussians, Gaussians]
@@ -94,3 +104,21 @@ class RelativeMahalanobis(PointCue[ClassesAndAll]):
     def _score(self, model: ClassesAndAll, points: Array, codes: Array) -> Array:
         by_class, overall = model
         return np.asarray(by_class.least_distance(points) - overall.least_distance(points))
+
+
+def _principal_axes(residuals: Array) -> tuple[Array, Array]:
+    """The variances and the axes of the covariance, from the smaller of the two Gram matrices."""
+    count, width = residuals.shape
+    if count >= width:
+        variances, axes = np.linalg.eigh(residuals.T @ residuals / count)
+        return np.maximum(variances, 0), axes
+    squares, mixtures = np.linalg.eigh(residuals @ residuals.T)
+    is_real = squares > _VARIANCE_FLOOR * squares.max()
+    return squares[is_real] / count, residuals.T @ mixtures[:, is_real] / np.sqrt(squares[is_real])
+
+
+def _estimated_shrinkage(variances: Array, count: int, width: int) -> float:
+    """Oracle approximating shrinkage, which scikit-learn computes only from the full matrix."""
+    total, squares = variances.sum(), (variances**2).sum()
+    unevenness = (count + 1) * (squares - total**2 / width)
+    return float(min((squares + total**2) / unevenness, 1)) if unevenness > 0 else 1.0

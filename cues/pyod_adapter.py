@@ -74,7 +74,13 @@ class PyOD(PointCue[dict[int, Standardised]]):
                 "the opposite sign: use PyOD's own, such as `pyod.models.iforest.IForest()`."
             )
         points = _floats(points)
-        detector = copy.deepcopy(detector).fit(points)
+        detector = copy.deepcopy(detector)
+        try:
+            detector.fit(points)
+        except ValueError as error:
+            raise InputError(
+                f"{type(detector).__name__} cannot be fitted on {len(points):,} points: {error}"
+            ) from error
         centre, spread = np.mean(detector.decision_scores_), np.std(detector.decision_scores_)
         if type(detector) in (ECOD, COPOD):
             detector = _Tails(points, averaged=type(detector) is COPOD)
@@ -100,22 +106,27 @@ class _Tails:
 
     def __init__(self, points: Array, averaged: bool) -> None:
         self.averaged = averaged
-        self.columns = np.sort(points.T.astype(np.float64), axis=1)
-        self.mean = self.columns.mean(axis=1, keepdims=True)
-        centred = self.columns - self.mean
+        self.count = len(points) + 1
+        columns = points.T.astype(np.float64)
+        self.tallies = [_tally(column) for column in columns]
+        self.mean = columns.mean(axis=1, keepdims=True)
+        centred = columns - self.mean
         self.squares, self.cubes = ((centred**n).sum(axis=1, keepdims=True) for n in (2, 3))
 
     def decision_function(self, points: Array) -> Array:
-        return np.concatenate(
-            [self._scores(points[rows].T.astype(np.float64)) for rows in chunks(*points.shape)]
-        )
+        parts = (points[rows].T.astype(np.float64, order="C") for rows in chunks(*points.shape))
+        return np.concatenate([self._scores(part) for part in parts])
 
     def _scores(self, values: Array) -> Array:
-        count = self.columns.shape[1] + 1
-        pairs = list(zip(self.columns, values, strict=True))
-        at_most = np.array([np.searchsorted(column, new, "right") for column, new in pairs]) + 1
-        at_least = count - np.array([np.searchsorted(column, new, "left") for column, new in pairs])
-        left, right = -np.log(at_most / count), -np.log(at_least / count)
+        count, left, right = self.count, np.empty(values.shape), np.empty(values.shape)
+        for column, (distinct, below) in enumerate(self.tallies):
+            # Searching in order is several times faster.
+            order = np.argsort(values[column])
+            new = values[column, order]
+            place = np.searchsorted(distinct, new)
+            left[column, order] = below[place + (distinct[place] == new)] + 1
+            right[column, order] = count - below[place]
+        left, right = np.log(count / left), np.log(count / right)
         # The sum of cubed deviations, once the row has joined the column.
         step = (values - self.mean) / count
         skew = self.cubes + step * (
@@ -124,6 +135,12 @@ class _Tails:
         skewed = left * (skew <= 0) + right * (skew >= 0)
         floor = (left + right) / 2 if self.averaged else np.maximum(left, right)
         return np.asarray(np.maximum(skewed, floor).sum(axis=0))
+
+
+def _tally(column: Array) -> tuple[Array, Array]:
+    """The distinct values and then infinity, and how many of the column lie below each."""
+    distinct, counts = np.unique(column, return_counts=True)
+    return np.append(distinct, np.inf), np.append(0, np.cumsum(counts))
 
 
 def _heeds_the_batch(detector: _Detector, points: Array) -> bool:

@@ -120,7 +120,10 @@ class PytorchOOD(PointCue[Any]):
     def _run(self, detector: Any, points: Any) -> Array:
         if self.inputs is None:
             predict = getattr(detector, f"predict_{self._source}")
-            scores = (predict(_tensor(points[rows])) for rows in chunks(*points.shape, _CELLS))
+            scores = (
+                predict(_tensor(points[rows]))
+                for rows in chunks(len(points), points.shape[1], _CELLS)
+            )
         else:
             batches = _loader(points, np.zeros(len(points)), self.batch_size)
             scores = (detector.predict(batch) for batch, _ in batches)

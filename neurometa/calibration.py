@@ -115,8 +115,7 @@ def _likelihood(predictions: Predictions, name: str, true: Array) -> tuple[_Like
     elif head.attributes:
         odds, hits = predictions.logits(name).astype(np.float64), true == 1
     else:
-        logits = predictions.logits(name)[known].astype(scores.values.dtype, copy=False)  # type: ignore[union-attr]
-        return _softmax_likelihood(logits, true[known]), count
+        return _softmax_likelihood(predictions.logits(name)[known], true[known]), count
     # No temperature moves infinite odds, so they say nothing about it.
     known &= np.isfinite(odds)
     return partial(_binary_loss, odds[known], hits[known], groups[known]), count

@@ -102,10 +102,11 @@ def _heads(knowledge: Knowledge | None, head: str | None) -> list[Head]:
     if knowledge is None:
         return [Head(head or DEFAULT_HEAD, (), tuple(range(_CLASSES)))]
     heads = list(knowledge.heads.values())
-    if not any(each.kind == "scored" for each in heads) or not all(each.classes for each in heads):
+    has_scored = any(each.kind == "scored" for each in heads)
+    if not has_scored or any(each.unique or not each.classes for each in heads):
         raise InputError(
-            "Rows cannot be made up for knowledge that leaves heads or classes to the predictions: "
-            "pass predictions and labels of your own."
+            "Rows cannot be made up for knowledge with a unique head, or that leaves heads or "
+            "classes to the predictions: pass predictions and labels of your own."
         )
     return heads
 

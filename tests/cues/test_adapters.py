@@ -58,6 +58,11 @@ def test_what_is_not_a_pyod_detector_is_refused(detector):
         cues.PyOD(detector).fit(KNOWN)
 
 
+def test_too_few_rows_for_a_detector_are_named():
+    with pytest.raises(InputError, match="KNN cannot be fitted on 3 points"):
+        cues.PyOD(KNN()).fit(KNOWN[:3])
+
+
 def test_a_detector_that_cannot_score_one_row_is_refused():
     class NeedsCompany(KNN):
         def decision_function(self, points):

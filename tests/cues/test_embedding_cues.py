@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.covariance import OAS
 
 import neurometa as nm
 from neurometa import cues
@@ -59,7 +60,17 @@ def test_mahalanobis_and_its_relative_form_agree_with_scipy():
     nearest = squared(means, shared).min(axis=1)
     relative = nearest - squared(points.mean(axis=0)[None], overall)[:, 0]
     for kind, expected in ((cues.Mahalanobis, nearest), (cues.RelativeMahalanobis, relative)):
-        np.testing.assert_allclose(kind(shrinkage=0).fit(KNOWN, TRUE).score(NEW), expected)
+        scores = kind(shrinkage=0).fit(KNOWN, TRUE).score(NEW)
+        np.testing.assert_allclose(scores, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("width", [6, 70])
+def test_the_default_shrinkage_agrees_with_scikit_learn(width):
+    (known, true), (new, _) = blobs(40, width=width), blobs(10, width=width, seed=1)
+    means = np.array([known.embeddings[true == code].mean(axis=0) for code in range(4)])
+    estimate = OAS(assume_centered=True).fit(known.embeddings - means[true])
+    expected = np.min([estimate.mahalanobis(new.embeddings - mean) for mean in means], axis=0)
+    np.testing.assert_allclose(cues.Mahalanobis().fit(known, true).score(new), expected)
 
 
 def test_trust_score_is_the_ratio_of_distances():
