@@ -68,8 +68,11 @@ def name_of(part: object) -> str:
 
 
 def knowledge_of(*parts: object) -> Knowledge | None:
-    """The knowledge of the first part that has any."""
-    found = (getattr(part, "knowledge", None) for part in parts)
+    """The knowledge of the first part that has any. Lists of candidates are looked into."""
+    found = (
+        knowledge_of(*part) if isinstance(part, list | tuple) else getattr(part, "knowledge", None)
+        for part in parts
+    )
     return next((each for each in found if isinstance(each, Knowledge)), None)
 
 

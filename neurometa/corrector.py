@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,15 @@ class Fit:
     """Adopted, or abstaining under a metric that could not have judged it."""
     certificate: Certificate | None
     candidates: tuple[Candidate, ...]
+
+
+class Run(NamedTuple):
+    """The model alone and the chosen policy: on the tuning rows, out of fold, and on the rest."""
+
+    tuning_idle: Outcome
+    tuning_acting: Outcome
+    idle: Outcome
+    acting: Outcome
 
 
 @dataclass(eq=False)
@@ -78,6 +87,12 @@ class Corrector:
 
     def fit(self, predictions: Predictions, labels: Any) -> "Corrector":
         """Choose on one part of the rows, and test that one choice on the other."""
+        self._trial(predictions, labels)
+        self._warn_if_withheld()
+        return self
+
+    def _trial(self, predictions: Predictions, labels: Any) -> Run:
+        """The work of `fit`, without its warning. An audit reports on the outcomes."""
         cues, reasoners = self._candidates()
         metric = parse_metric(self.metric)
         knowledge = knowledge_of(*reasoners, *cues, self.abstain_on)
@@ -116,8 +131,7 @@ class Corrector:
             schema, choice.policy, comparison, adopted, acts, certificate, choice.candidates
         )
         self.stale = None
-        self._warn_if_withheld()
-        return self
+        return Run(choice.idle, choice.acting, idle, acting)
 
     def __call__(self, predictions: Predictions) -> Outcome:
         """Correct new rows. Keeps no state, so threads and forks may share a corrector."""

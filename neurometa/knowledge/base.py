@@ -56,6 +56,8 @@ class Knowledge:
             document = tomllib.loads(read_text(path))
         except tomllib.TOMLDecodeError as error:
             raise FormatError(f"{path} is not valid TOML: {error}.") from error
+        if not document:
+            raise FormatError(f"{path} is empty: it declares no heads and no rules.")
         for key in document:
             if key not in _SECTIONS:
                 raise InputError(

@@ -100,6 +100,6 @@ def _row(table: str, number: int, row: Any) -> tuple[ClassValue, ...]:
     cells = row if isinstance(row, Iterable) and not isinstance(row, str) else [row]
     plain = tuple(cell.item() if hasattr(cell, "item") else cell for cell in cells)
     for cell in plain:
-        if not isinstance(cell, int | str):
+        if not isinstance(cell, int | str) or cell == "":
             raise InputError(f"{cell!r} in row {number} of table {table!r} cannot be a class.")
     return plain

@@ -6,6 +6,8 @@ from neurometa.errors import InputError
 from neurometa.support.arrays import Array
 
 _FOLDS = 5
+# Unsalted, the split would undo the shuffle of a file that was shuffled with the same seed.
+_SALT = 0x6E6D
 
 
 def units(rows: int, groups: Array | None) -> Array:
@@ -38,4 +40,4 @@ def _shuffled_units(rows: int, groups: Array | None, seed: int) -> tuple[Array, 
     if count < 2:
         what = "rows" if groups is None else "groups"
         raise InputError(f"Cannot split {count} {what} into parts: pass more labelled {what}.")
-    return np.random.default_rng(seed).permutation(count)[unit], count
+    return np.random.default_rng([seed, _SALT]).permutation(count)[unit], count
