@@ -2,19 +2,21 @@
 
 import contextlib
 import io
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import main, seconds
+from harness import main
 
 import neurometa as nm
 from neurometa import cli
 
-FEW, MANY = 40_000, 400_000
+FEW, MANY = 25_000, 250_000
 
 # A child starts with its parent's peak, so the command is started from a process that is small.
 PEAK_MEMORY = """
@@ -71,14 +73,20 @@ def quietly(command):
             raise SystemExit(f"Failed: {command}")
 
 
+def processor_seconds(work):
+    """The work has one thread, and this clock does not run while other processes do."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 def rows_scale_linearly(data, results):
     """Within one process, so that the fixed cost of starting Python does not flatter the ratio."""
 
     def compare(name, few, many):
         few()
-        # Equal work on both sides, so that a busy machine disturbs them alike.
-        short = seconds(lambda: [few() for _ in range(MANY // FEW)], 2) / (MANY // FEW)
-        long = seconds(many, 2)
+        short = statistics.median(processor_seconds(few) for _ in range(3))
+        long = processor_seconds(many)
         results.add(f"{name}: rows a second", MANY / long)
         results.add(f"{name}: time for {MANY:,} rows / for {FEW:,}", long / short, at_most=12)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from neurometa import auto
 from neurometa.analysis.audit import Audit
+from neurometa.analysis.certificate import ranking_of
 from neurometa.cli.paths import check_outputs, knowledge_files
 from neurometa.corrector import Corrector
 from neurometa.errors import FormatError, InputError
@@ -82,16 +83,16 @@ def audit(options: Namespace) -> str | None:
     )
     result = auto.audit(predictions, labels, corrector, **settings)
 
-    print(result)
     if options.report:
         result.to_html(options.report)
     if options.json:
         result.to_json(options.json)
     if options.save:
         result.corrector.save(options.save)
+    print(result)
     for path in filter(None, outputs):
         print(f"Wrote {path}")
-    return _unmet(options.require, result)
+    return _unmet(options.require, result, min_precision)
 
 
 def _stated(**settings: object) -> dict[str, Any]:
@@ -134,12 +135,20 @@ def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Correcto
     return corrector
 
 
-def _unmet(required: list[str], result: Audit) -> str | None:
+def _unmet(required: list[str], result: Audit, min_precision: float) -> str | None:
     if "helps" in required and result.verdict != "helps":
         return f"Required `helps`, but the verdict is `{result.verdict}`."
-    if "certified" in required and not (result.certificate and result.certificate.certified):
-        return "Required `certified`, but the precision is not certified on these rows."
+    if "certified" in required and not _is_certified(result, min_precision):
+        return f"Required `certified`, but {min_precision:g} is not certified on these rows."
     return None
+
+
+def _is_certified(result: Audit, min_precision: float) -> bool:
+    if result.certificate:
+        return result.certificate.certified
+    # A saved corrector has its cut already, so there is one claim to test: on all that it accepts.
+    accepted = ranking_of(result.outcome, result.truth, result.metric)
+    return accepted.p_value(-np.inf, min_precision) <= result.comparison.delta
 
 
 def _write(

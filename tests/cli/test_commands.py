@@ -106,8 +106,15 @@ def test_certified_can_be_required_of_a_bare_array(run):
     audit = (
         "audit logits.npy --form logits --classes pet,fish --labels truth.npy --require certified"
     )
-    run(f"{audit} --min-precision 0.9")
+    run(f"{audit} --min-precision 0.9 --save sure.nm")
     assert "not certified" in run(f"{audit} --min-precision 0.9999", status=1)
+
+    predictions, labels = animals(300, seed=1)
+    np.save("logits.npy", predictions.logits("coarse"))
+    np.save("truth.npy", labels["coarse"])
+    run(f"{audit} --corrector sure.nm")
+    np.save("truth.npy", labels["coarse"][::-1])
+    assert "not certified" in run(f"{audit} --corrector sure.nm", status=1)
 
 
 def test_apply_reads_a_table_as_the_corrector_knows_its_classes(run, tmp_path):
