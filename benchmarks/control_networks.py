@@ -1,0 +1,116 @@
+"""Live networks on MNIST: a cascade by wall time, and HD-Glue over their embeddings."""
+
+import warnings
+
+import numpy as np
+import torch
+from control_digits import forward, mnist, new_mlp, trained
+from control_drift import logits_of, trained_cnn
+from harness import seconds
+
+import neurometa as nm
+from neurometa import cues, reasoners
+from neurometa.control import Controller, Mode
+
+SEEDS = 3
+BATCH = 1000
+
+
+def mlp_of(images, digits, hidden, epochs, seed):
+    rng = np.random.default_rng(seed)
+    x = images.reshape(len(images), -1)
+    return trained(new_mlp(x.shape[1], hidden, rng), x, digits, epochs, 0.05, rng, 0.9, batch=128)
+
+
+def in_batches(predict, images):
+    return [predict(images[start : start + BATCH]) for start in range(0, len(images), BATCH)]
+
+
+def cascade(small, large, images, digits, seed):
+    """The controller against the large network alone, on rows that it never saw."""
+    labelled, new = np.array_split(np.random.default_rng(seed).permutation(len(digits)), 2)
+    # All the large network's time is worth one point of accuracy.
+    price = 0.01 * BATCH / seconds(lambda: large(images[:BATCH]))
+    modes = {"small": Mode(small), "large": Mode(large)}
+    controller = Controller(modes, price=price, batch_size=BATCH, require_proof=False)
+    controller.fit(images[labelled], digits[labelled])
+    images, digits, figures = images[new], digits[new], {}
+    for name, predict in {"small": small, "large": large, "controller": controller}.items():
+        answers = np.concatenate([each.labels["label"] for each in in_batches(predict, images)])
+        figures[f"accuracy, {name}"] = 100 * np.mean(answers == digits)
+        took = seconds(lambda predict=predict: in_batches(predict, images), 3)
+        figures[f"µs a row, {name}"] = 1e6 * took / len(images)
+    report = controller.audit(images, digits)
+    return figures | {
+        "µs a row of overhead, as reported": 1e6 * report.overhead,
+        "time against the large": figures["µs a row, controller"] / figures["µs a row, large"],
+        "points above the large": figures["accuracy, controller"] - figures["accuracy, large"],
+        "share of reports saying that it pays": report.pays,
+    }
+
+
+def live(data, results):
+    warnings.simplefilter("ignore", nm.errors.NeurometaWarning)
+    training, test = mnist(data, "train"), mnist(data, "test")
+    cnn = trained_cnn(*map(torch.from_numpy, training), 0, widths=(32, 64), epochs=1)
+    mlps = [mlp_of(*training, hidden, 3, 0) for hidden in (16, 64)]
+    tiny, small = (
+        lambda x, mlp=mlp: nm.Predictions.from_logits(forward(mlp, x.reshape(-1, 784))[1])
+        for mlp in mlps
+    )
+
+    def large(images):
+        return nm.Predictions.from_logits(logits_of(cnn, torch.from_numpy(images)))
+
+    paying = {
+        "time against the large": {"at_most": 1},
+        "points above the large": {"at_least": -0.1},
+    }
+    for title, pair, goals in [
+        ("MLP, then CNN", (small, large), paying),
+        ("two small MLPs", (tiny, small), {"share of reports saying that it pays": {"at_most": 0}}),
+    ]:
+        runs = [cascade(*pair, *test, seed) for seed in range(SEEDS)]
+        for name in runs[0]:
+            mean = np.mean([run[name] for run in runs])
+            results.add(f"live, {title}: {name}", mean, **goals.get(name, {}))
+
+
+def glued(training, test, seed):
+    """Five MLPs, each trained on rows of its own, and glued on 2,000 others."""
+    parts = np.random.default_rng(seed).permutation(len(training[1]))[:12_000].reshape(6, -1)
+    mlps = {
+        f"network {n}": mlp_of(training[0][rows], training[1][rows], 128, 20, [seed, n])
+        for n, rows in enumerate(parts[1:])
+    }
+
+    def read(images):
+        outputs = {name: forward(mlp, images.reshape(-1, 784)) for name, mlp in mlps.items()}
+        each = [nm.Predictions.from_logits(logits) for _, logits in outputs.values()]
+        return each, {name: hidden for name, (hidden, _) in outputs.items()}
+
+    (first, *_), context = read(training[0][parts[0]])
+    glue = reasoners.HDGlue(list(mlps), seed=seed)
+    glue.fit(first.with_context(**context), training[1][parts[0]])
+    each, context = read(test[0])
+    new, average = each[0].with_context(**context), np.mean([p.probs() for p in each], axis=0)
+
+    def percent(labels):
+        return 100 * np.mean(labels == test[1])
+
+    yield "best single network", max(percent(p.labels["label"]) for p in each)
+    yield "probability averaging", percent(average.argmax(axis=1))
+    yield "five networks glued", percent(glue.repair(new).labels["label"])
+    for cue in (cues.LowConfidence(), cues.HDMargin(glue)):
+        auroc = nm.analysis.auroc(cue.score(new), new.labels["label"] != test[1])
+        yield f"AUROC for one network's errors, {type(cue).__name__}", auroc
+    for count in (4, 3, 2, 1):
+        glue.remove_network(f"network {count}")
+        if count % 2:
+            yield f"{count} left after removals", percent(glue.repair(new).labels["label"])
+
+
+def hd_glue(data, results):
+    runs = [dict(glued(mnist(data, "train"), mnist(data, "test"), seed)) for seed in range(SEEDS)]
+    for name in runs[0]:
+        results.add(f"HD-Glue: {name}", np.mean([run[name] for run in runs]))

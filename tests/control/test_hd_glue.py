@@ -1,0 +1,146 @@
+import copy
+
+import numpy as np
+import pytest
+
+import neurometa as nm
+from neurometa import cues, reasoners
+from neurometa.errors import InputError, NotFittedError
+from neurometa.support.hypervectors import Encoder, hamming, random_vectors
+
+NAMES = ["a", "b", "c"]
+CLASSES = ["ant", "bee", "cat", "dog"]
+OLD, NEW = slice(400), slice(400, None)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """Three networks of different widths, each with its own noise. The model is poor."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(4, size=1000)
+    context = {
+        name: 0.45 * rng.normal(size=(4, width))[truth] + rng.normal(size=(1000, width))
+        for name, width in zip(NAMES, (16, 20, 24), strict=True)
+    }
+    logits = np.eye(4)[truth] + rng.normal(size=(1000, 4))
+    predictions = nm.Predictions.from_logits(logits, classes=CLASSES, context=context)
+    return predictions, np.array(CLASSES)[truth]
+
+
+def glue_of(rows, names=NAMES, picked=OLD):
+    return reasoners.HDGlue(names, dimensions=2048).fit(rows[0][picked], rows[1][picked])
+
+
+def accuracy(glue, rows):
+    return (glue.repair(rows[0][NEW]).labels["label"] == rows[1][NEW]).mean()
+
+
+def test_encoding_is_the_majority_of_positions_xor_levels():
+    points = np.random.default_rng(0).normal(size=(20, 7))
+    encoder = Encoder.fit("key", 30, 4, points)
+    positions = random_vectors("key/positions", 7, 30) < 0
+    levels = np.arange(30) < 10 * np.arange(4)[:, None]
+    for point, vector in zip(points, encoder(points), strict=True):
+        bound = positions ^ levels[(point > encoder.edges).sum(axis=0)]
+        assert ((bound.sum(axis=0) > 3) == (vector < 0)).all()
+
+
+def test_near_embeddings_get_near_hypervectors():
+    line = np.linspace(0, 1, 6)[:, None] * np.ones(33)
+    vectors = Encoder.fit("key", 4096, 16, line)(line)
+    distances = hamming(vectors[:1], vectors)[0]
+    assert distances.tolist() == [(vectors[0] != each).mean() for each in vectors]
+    assert (np.diff(distances) > 0).all()
+
+
+def test_glued_networks_beat_each_alone(rows):
+    assert (
+        accuracy(glue_of(rows), rows) > max(accuracy(glue_of(rows, n), rows) for n in NAMES) + 0.04
+    )
+
+
+def test_networks_come_and_go_as_if_fitted_so(rows):
+    grown = glue_of(rows, ["c", "a"]).add_network("b", rows[0][OLD], rows[1][OLD])
+    assert np.array_equal(grown.distances(rows[0]), glue_of(rows).distances(rows[0]))
+    shrunk = grown.remove_network("c")
+    assert np.array_equal(shrunk.distances(rows[0]), glue_of(rows, NAMES[:2]).distances(rows[0]))
+    assert shrunk.needs == {"context.a", "context.b"}
+
+
+def test_rows_come_and_go_exactly(rows):
+    glue = glue_of(rows, picked=slice(20))
+    before, few = glue.distances(rows[0]), accuracy(glue, rows)
+    glue.add_rows(rows[0][20:400], rows[1][20:400])
+    assert accuracy(glue, rows) > few + 0.05
+    glue.remove_rows(rows[0][200:400], rows[1][200:400]).remove_rows(
+        rows[0][20:200], rows[1][20:200]
+    )
+    assert np.array_equal(glue.distances(rows[0]), before)
+
+
+def test_classes_come_and_go(rows):
+    predictions, truth = rows
+    glue, cats = glue_of(rows), np.flatnonzero(truth[OLD] == "cat")
+    before = glue.distances(predictions)
+    by_rows = copy.deepcopy(glue).remove_rows(predictions[cats], truth[cats])
+    glue.remove_class("cat")
+    assert by_rows.classes == glue.classes == ["ant", "bee", "dog"]
+    assert "cat" not in glue.repair(predictions).labels["label"]
+    assert np.array_equal(
+        glue.add_rows(predictions[cats], truth[cats]).distances(predictions), before
+    )
+
+
+def test_a_refused_removal_changes_nothing(rows):
+    glue = glue_of(rows, picked=slice(12))
+    before = glue.distances(rows[0])
+    with pytest.raises(InputError, match="never added"):
+        glue.remove_rows(rows[0][[500]], rows[1][[500]])
+    assert np.array_equal(glue.distances(rows[0]), before)
+
+
+def test_the_margin_finds_the_models_errors_and_the_corrector_saves(rows, tmp_path):
+    predictions, truth = rows
+    glue = glue_of(rows)
+    scores = cues.HDMargin(glue).score(predictions[NEW])
+    assert nm.analysis.auroc(scores, predictions[NEW].labels["label"] != truth[NEW]) > 0.9
+    repaired = glue.repair(predictions[NEW]).status == "repaired"
+    assert repaired[scores > 0].all()
+    assert not repaired[scores < 0].any()
+
+    blank = reasoners.HDGlue(NAMES, dimensions=1024)
+    corrector = nm.Corrector(cues.HDMargin(blank), blank).fit(predictions, truth)
+    corrector.save(tmp_path / "glue.nm")
+    assert corrector.verdict == "helps"
+    loaded = nm.Corrector.load(tmp_path / "glue.nm")
+    assert loaded(predictions).to_records() == corrector(predictions).to_records()
+
+
+def test_slots_have_embeddings_of_their_own_and_only_suspects_change():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=(60, 2))
+    embeddings = np.repeat(np.eye(3)[truth], 5, axis=-1) + 0.1 * rng.normal(size=(60, 2, 15))
+    predictions = nm.Predictions.from_logits(rng.normal(size=(60, 2, 3)), embeddings=embeddings)
+    glue = reasoners.HDGlue(dimensions=512).fit(predictions, truth)
+    suspect = np.tile([True, False], (60, 1))
+    expected = np.where(suspect, truth, predictions.labels["label"])
+    assert (glue.repair(predictions, {"label": suspect}).labels["label"] == expected).all()
+
+
+def test_bad_input_is_named(rows):
+    predictions, truth = rows
+    glue, points = glue_of(rows, ["a"]), predictions.context["a"]
+    no_cats = truth != "cat"
+    for mistake, message in [
+        (lambda: glue_of(rows, ["aa"]), "no 'aa'. Did you mean 'a'"),
+        (lambda: glue.remove_network("a"), "only network"),
+        (lambda: glue.remove_class("cats"), "Did you mean 'cat'"),
+        (lambda: glue.add_network("a", predictions, truth), "there already"),
+        (lambda: glue.add_network("b", predictions[no_cats], truth[no_cats]), "differ in 'cat'"),
+        (lambda: glue.repair(predictions.with_context(a=points[:, :3])), "16 coordinates, not 3"),
+        (lambda: glue.repair(predictions.with_context(a=points * np.nan)), "'a', row 0"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            mistake()
+    with pytest.raises(NotFittedError):
+        reasoners.HDGlue(NAMES).repair(predictions)
