@@ -90,12 +90,12 @@ def rivals(logits: Array, own: Array) -> tuple[Array, Array, Array]:
     Sums over the rivals alone keep a doubt of 1e-20 apart from none.
     """
     place = np.arange(len(own)) * logits.shape[1] + own
-    top = logits.ravel()[place]
-    gaps = logits - top[:, None]
+    top = logits.take(place)
+    gaps = np.subtract(logits, top[:, None], order="C")
     if gaps.min() < _FLOAT32_REACH:
         gaps = np.maximum(gaps, -_CERTAIN, dtype=np.float64)
     odds = np.exp(gaps)
-    odds.ravel()[place] = 0
+    odds.put(place, 0)
     return top, gaps, odds
 
 

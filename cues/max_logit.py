@@ -16,6 +16,8 @@ from neurometa.truth import labelled
 
 _POWERS = (1, 2, 3, 4, 6, 8)
 _SOFTMAX = 0
+# Models rule a class out with a huge negative logit as often as with an infinite one.
+_MASKED = -1e8
 # Enough to choose among a handful of powers.
 _MOST_ROWS = 4000
 
@@ -84,9 +86,9 @@ class MaxLogit:
 
 def _normalised_winner(logits: Array, own: Array, p: int) -> Array:
     gaps = logits - np.take_along_axis(logits, own[:, None], 1)
-    if gaps.min() == -np.inf:
+    if gaps.min() <= _MASKED:
         # An impossible class counts as the least likely of the possible ones.
-        lowest = gaps.min(axis=1, where=gaps > -np.inf, initial=-1, keepdims=True)
+        lowest = gaps.min(axis=1, where=gaps > _MASKED, initial=-1, keepdims=True)
         gaps = np.maximum(gaps, lowest)
     winner = -row_sums(gaps) / gaps.shape[1]
     # In units of the winner, no size exceeds the number of classes, so powers stay in range.

@@ -17,6 +17,8 @@ from neurometa.truth import labelled
 
 # A stated confidence of 0 or 1 is read as this far from it.
 _ROUNDING = 1e-7
+# A logit this far below the largest rules its class out.
+_MASKED = -1e8
 # Fitting stops this many standard errors from the optimum.
 _TOLERANCE = 0.01
 
@@ -73,8 +75,9 @@ class Calibration:
             raise InputError(f"Calibration was fitted on {was} for head {name!r}, unlike this.")
         slope, bias = 1 / self.temperature_[name], self._aligned_bias(scores, fitted)
         if scores.form != "labels":
-            logits = predictions.logits(name)
-            return Scores.from_numbers(scores.head, "logits", logits * slope + bias)
+            with np.errstate(over="ignore"):  # A logit masked with the lowest float becomes −inf.
+                logits = predictions.logits(name) * slope + bias
+            return Scores.from_numbers(scores.head, "logits", logits)
         odds = _stated_odds(scores) * slope + (bias if fitted.attributes else bias[scores.codes])
         return Scores(scores.head, "labels", scores.codes, read_only(_sigmoid(odds)))
 
@@ -123,11 +126,11 @@ def _likelihood(predictions: Predictions, name: str, true: Array) -> tuple[_Like
 
 def _softmax_likelihood(logits: Array, true: Array) -> _Likelihood:
     logits -= logits.max(axis=1, keepdims=True)
-    is_possible = np.isfinite(logits[np.arange(len(true)), true])
+    is_possible = logits[np.arange(len(true)), true] > _MASKED
     if not is_possible.all():
         logits, true = logits[is_possible], true[is_possible]
     # Finite, so that an impossible class adds 0 × logit to the gradient, and not NaN.
-    return partial(_softmax_loss, np.maximum(logits, -1e30, out=logits), true)
+    return partial(_softmax_loss, np.maximum(logits, _MASKED, out=logits), true)
 
 
 def _softmax_loss(logits: Array, true: Array, slope: float, bias: Array) -> _Loss:

@@ -95,12 +95,13 @@ def test_biases_follow_their_classes():
     np.testing.assert_allclose(turned.probs()[:, ::-1], calibration(predictions).probs())
 
 
-def test_impossible_classes_stay_so_even_when_one_was_true():
-    logits, true = distorted()
-    logits[::5, 1] = -np.inf
+@pytest.mark.parametrize("out", [-np.inf, -1e9, np.finfo(np.float64).min])
+def test_impossible_classes_stay_so_even_when_one_was_true(out):
+    logits, true = distorted(temperature=0.5)
+    logits[::5, 1] = out
     calibration = Calibration().fit(from_logits(logits), true)
     assert not calibration(from_logits(logits)).probs()[::5, 1].any()
-    assert calibration.temperature_["label"] == pytest.approx(2.5, rel=0.06)
+    assert calibration.temperature_["label"] == pytest.approx(0.5, rel=0.06)
 
 
 @pytest.mark.parametrize("rows", [1, 200])

@@ -46,6 +46,13 @@ def test_probabilities_do_as_well_as_logits(cue):
     np.testing.assert_allclose(cue.score(probs), cue.score(from_logits(LOGITS)))
 
 
+@pytest.mark.parametrize("cue", [cues.Margin(), cues.Entropy(), cues.Energy(), cues.MaxLogit(p=2)])
+def test_classes_that_the_knowledge_reorders_score_the_same(cue):
+    given = from_logits(30 * LOGITS[:, 0], classes="abcdefg")
+    reordered = given.with_knowledge(nm.Knowledge(heads={"label": {"classes": "gfedcba"}}))
+    np.testing.assert_allclose(cue.score(reordered), cue.score(given))
+
+
 def test_energy_refuses_probabilities():
     with pytest.raises(InputError, match="Energy needs logits"):
         cues.Energy().score(nm.Predictions.from_probs([[0.4, 0.6]]))
@@ -85,9 +92,10 @@ def test_minus_infinity_means_impossible(cue):
     np.testing.assert_allclose(cue.score(with_it), without)
 
 
-def test_max_logit_is_finite_for_ties_and_impossible_classes():
+@pytest.mark.parametrize("out", [-np.inf, -1e9, np.finfo(np.float32).min])
+def test_max_logit_is_finite_for_ties_and_impossible_classes(out):
     tie, some, all_others = cues.MaxLogit(p=2).score(
-        from_logits([[1, 1, 1, 1], [4, 3, 0, -np.inf], [4, -np.inf, -np.inf, -np.inf]])
+        from_logits(np.float32([[1, 1, 1, 1], [4, 3, 0, out], [4, out, out, out]]))
     )
     assert tie == 0
     assert some == pytest.approx(p_norm_max_logit(np.array([4.0, 3, 0, 0]), 2))
