@@ -60,8 +60,8 @@ def train_last_layer(network, images, labels, classes):
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("folder", nargs="?")
 parser.add_argument("--model", default="resnet18", help="a torchvision name, or timm/NAME")
-parser.add_argument("--min-precision", type=float, default=0.95)
-parser.add_argument("--quick", action="store_true", help="few, small images and no download")
+parser.add_argument("--min-precision", type=float, default=0.9)
+parser.add_argument("--quick", action="store_true", help="few, small images, few cues, no download")
 args = parser.parse_args()
 
 torch.manual_seed(0)
@@ -72,7 +72,8 @@ train, val = random_split(images, [1 / 3, 2 / 3])
 train_last_layer(model, train, torch.tensor(images.targets)[train.indices], len(images.classes))
 
 paths = [images.samples[row][0] for row in val.indices]
-predictions, labels = nm.collect(model, DataLoader(val, batch_size=64), ids=paths)
+loader = DataLoader(val, batch_size=64)
+predictions, labels = nm.collect(model, loader, ids=paths, embeddings=not args.quick)
 audit = nm.audit(predictions, labels, min_precision=args.min_precision, images=paths)
 print(audit)
 audit.to_html("report.html")

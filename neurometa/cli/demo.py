@@ -51,7 +51,7 @@ def run(report: Path, quick: bool) -> None:
     print(f"It read {cards:,} card numbers, in images that neither training nor fitting saw.")
     print(_summary(result, test.digits))
     print(
-        f"The numbers share {len(auditing.digits)} images, so the rows are not independent, and "
+        f"The numbers share {len(auditing.digits)} images, so the rows are not independent,\nand "
         "the verdict says nothing of new handwriting."
     )
     result.to_html(report)
@@ -100,7 +100,7 @@ def _summary(result: Audit, numbers: Array) -> str:
     for row in np.flatnonzero(is_right & (outcome.status_codes == REPAIRED))[:1]:
         misread = "".join(map(str, outcome.predictions.labels["digit"][row]))
         lines += [
-            f"One repair: it read {misread}, and the number is {outcome.text()[row]}.",
+            f"One of those fixed: it read {misread} for {outcome.text()[row]}.",
             f"  {outcome.explain(row)}",
             "",
         ]

@@ -1,0 +1,107 @@
+"""What neurometa adds to a project: at import, beside a network, for one row, and at scale."""
+
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import main, seconds
+from scaling import card_corrector, dask_matches_serial, rows_scale_linearly, streaming_is_flat
+
+import neurometa as nm
+
+BATCH = 64
+
+
+def startup(data, results):
+    """Whole processes, the interpreter's own start included."""
+
+    def process(*command):
+        return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
+
+    baseline = process(sys.executable, "-c", "import torch")
+    results.add("import torch, s", baseline)
+    commands = {
+        "import neurometa": (sys.executable, "-c", "import neurometa"),
+        "neurometa --help": (Path(sys.executable).with_name("neurometa"), "--help"),
+    }
+    for name, command in commands.items():
+        results.add(f"{name}, as a share of that", process(*command) / baseline, at_most=0.2)
+
+
+def cards(data):
+    """A corrector fitted on the validation cards, the test cards, and those that break the rule."""
+    corrector = card_corrector(data)
+    assert corrector.adopted
+    test, _ = nm.read(data / "cards/test.npz", corrector.knowledge)
+    return corrector, test, test[corrector(test).fired]
+
+
+def beside_resnet(data, results):
+    """The wrapper's time beyond the network's, both taken from the same call."""
+    import torch
+    import torchvision
+
+    class CardReader(torch.nn.Module):
+        """Does ResNet-18's work, then answers with a trained model's logits."""
+
+        def __init__(self):
+            super().__init__()
+            self.network = torchvision.models.resnet18(num_classes=160)
+
+        def forward(self, images, logits):
+            start = time.perf_counter()
+            self.network(images)
+            self.spent = time.perf_counter() - start
+            return logits
+
+    corrector, test, broken = cards(data)
+    reader, images = CardReader().eval(), torch.rand(BATCH, 3, 224, 224)
+    wrapped = nm.integrations.CorrectedModel(reader, corrector)
+    for name, rows in {"cards as they come": test, "every card broken": broken}.items():
+        shares = []
+        for logits in torch.tensor(rows.logits()).split(BATCH)[:5]:
+            start = time.perf_counter()
+            wrapped(images, logits)
+            shares.append((time.perf_counter() - start) / reader.spent - 1)
+        added = 100 * statistics.median(shares)
+        results.add(f"added to ResNet-18 at batch size {BATCH}, {name}, %", added, at_most=2)
+    results.add(f"ResNet-18 alone, {torch.get_num_threads()} threads, s a batch", reader.spent)
+
+
+def single_row(data, results):
+    """From one broken card's raw scores to its labels, as a web worker would call it."""
+    from baselines import CARD_SOLVERS
+
+    corrector, _, broken = cards(data)
+    logits, log_probs = broken[:20].logits(), broken[:20].scores().log_probs()
+
+    def correct(raw):
+        row = nm.Predictions.from_logits(raw[None], knowledge=corrector.knowledge)
+        return corrector(row).labels["digit"][0]
+
+    # Some solvers take seconds, so the fastest is picked on a few rows and then timed on all.
+    trials = {
+        name: min(seconds(partial(solve, row), 1) for row in log_probs[:2])
+        for name, solve in CARD_SOLVERS.items()
+    }
+    for name, spent in trials.items():
+        results.add(f"one card, the quicker of two, {name}, ms", 1e3 * spent)
+    name = min(trials, key=trials.get)
+    solve, theirs, ours = CARD_SOLVERS[name], [], []
+    for raw, row in zip(logits, log_probs, strict=True):
+        np.testing.assert_array_equal(correct(raw), solve(row))
+        theirs.append(seconds(partial(solve, row), 3))
+        ours.append(seconds(partial(correct, raw), 3))
+    solver, own = statistics.median(theirs), statistics.median(ours)
+    results.add(f"one card, median, {name}, ms", 1e3 * solver)
+    results.add("one card, median, neurometa, ms", 1e3 * own)
+    results.add(f"one card, times faster than {name}", solver / own, at_least=50)
+
+
+if __name__ == "__main__":
+    scale = (rows_scale_linearly, streaming_is_flat, dask_matches_serial)
+    main(__doc__, startup, beside_resnet, single_row, *scale)
