@@ -21,6 +21,7 @@ from neurometa.support.rows import FrozenMap
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "frozenmap": FrozenMap}
 _TAGS = {kind: tag for tag, kind in (_COLLECTIONS | _MAPPINGS).items()}
+_SCALAR_KINDS = "biufU"
 
 
 class Encoder:
@@ -46,8 +47,9 @@ class Encoder:
             items = list(value) if kind is tuple else sorted(value, key=repr)
             return {_TAGS[kind]: self.encode(items)}
         if kind is range:
-            return {"range": [value.start, value.stop, value.step]}
-        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            # Spelt out, since a few bytes that stood for a long range would evade the size limit.
+            return self.encode(tuple(value))
+        if isinstance(value, np.generic) and value.dtype.kind in _SCALAR_KINDS:
             return {"scalar": [value.dtype.str, self.encode(value.item())]}
         if kind in (np.ndarray, np.ma.MaskedArray):
             return self._array(value)
@@ -101,6 +103,12 @@ class Decoder:
         return _BUILDERS[tag](self.decode(body))
 
 
+def _scalar(dtype: str, value: Any) -> Any:
+    if np.dtype(dtype).kind not in _SCALAR_KINDS:
+        raise FormatError(f"It is damaged: {dtype!r} is no type of number or text.")
+    return np.dtype(dtype).type(value)
+
+
 def _cells(shape: list[int], cells: list[Any]) -> Array:
     return np.fromiter(cells, object, len(cells)).reshape(shape)
 
@@ -109,8 +117,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **_COLLECTIONS,
     **_MAPPINGS,
     "float": float,
-    "range": lambda body: range(*body),
-    "scalar": lambda body: np.dtype(body[0]).type(body[1]),
+    "scalar": lambda body: _scalar(*body),
     "masked": lambda body: np.ma.MaskedArray(body[0], mask=body[1]),
     "cells": lambda body: _cells(*body),
 }

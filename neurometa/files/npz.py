@@ -24,6 +24,7 @@ from neurometa.truth import labelled
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
 _ROW_FIELDS = ("embeddings", "groups", "ids", "model_id", "format")
+_CONTEXT = "context."
 
 
 def load_npy(path: PathLike, options: ReadOptions) -> dict[str, Array]:
@@ -65,34 +66,11 @@ def _bare_array(path: PathLike) -> Array:
 def _from_arrays(
     arrays: Mapping[str, Array], knowledge: Knowledge | None, stated_classes: Any = None
 ) -> tuple[Predictions, dict[str, Array]]:
-    fields: dict[str, dict[str, Array]] = defaultdict(dict)
-    models: dict[str, dict[str, Array]] = defaultdict(dict)
-    context: dict[str, Any] = {}
-    for key, array in arrays.items():
-        head, _, field = key.rpartition(".")
-        if key.startswith("context."):
-            name, is_model, inner = key.removeprefix("context.").partition(MODEL_SEPARATOR)
-            (models[name] if is_model else context)[inner or name] = array
-        elif key in _ROW_FIELDS:
-            continue
-        elif field in _HEAD_FIELDS:
-            fields[field][head] = array
-        else:
-            message = (
-                f"Ignoring the unknown array {key!r}. {suggest(field, _HEAD_FIELDS + _ROW_FIELDS)}"
-            )
-            warnings.warn(message, NeurometaWarning, stacklevel=3)
-    for name, parts in models.items():
-        if any(key.rpartition(".")[2] in _FORMS for key in parts):
-            context[name] = _from_arrays(parts, None)[0]
-        else:
-            context |= {f"{name}{MODEL_SEPARATOR}{key}": array for key, array in parts.items()}
-
+    fields = _head_fields(arrays)
     _name_the_unnamed(fields, knowledge)
     heads = {name: _declared(name, spec) for name, spec in fields["spec"].items()}
-    classes: dict[str, Any] = {name: head.classes for name, head in heads.items()} | fields[
-        "classes"
-    ]
+    classes: dict[str, Any] = {name: head.classes for name, head in heads.items()}
+    classes |= fields["classes"]
     outputs = _outputs(fields)
     if stated_classes is not None:
         is_by_head = isinstance(stated_classes, Mapping)
@@ -115,13 +93,43 @@ def _from_arrays(
         groups=arrays.get("groups"),
         ids=arrays.get("ids"),
         model_id=str(arrays["model_id"]) if "model_id" in arrays else None,
-        context=context,
+        context=_context(arrays),
     )
     predictions = assemble(outputs, options, heads)
     labels = dict(fields["labels"])
     if DEFAULT_HEAD in labels and DEFAULT_HEAD not in predictions.heads:
         labels[predictions.head().name] = labels.pop(DEFAULT_HEAD)
     return _with_undeclared_truth(predictions, labels), labels
+
+
+def _head_fields(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
+    """The arrays that belong to heads, by field and then by head."""
+    fields: dict[str, dict[str, Array]] = defaultdict(dict)
+    for key, array in arrays.items():
+        head, _, field = key.rpartition(".")
+        if key.startswith(_CONTEXT) or key in _ROW_FIELDS:
+            continue
+        if field in _HEAD_FIELDS:
+            fields[field][head] = array
+        else:
+            hint = suggest(field, _HEAD_FIELDS + _ROW_FIELDS)
+            message = f"Ignoring the unknown array {key!r}. {hint}"
+            warnings.warn(message, NeurometaWarning, stacklevel=2)
+    return fields
+
+
+def _context(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    context: dict[str, Any] = {
+        key.removeprefix(_CONTEXT): a for key, a in arrays.items() if key.startswith(_CONTEXT)
+    }
+    keys = (key.partition(MODEL_SEPARATOR) for key in list(context))
+    models = [name for name, _, inner in keys if inner.rpartition(".")[2] in _FORMS]
+    for name in dict.fromkeys(models):
+        prefix = name + MODEL_SEPARATOR
+        own = [key for key in context if key.startswith(prefix)]
+        parts = {key.removeprefix(prefix): context.pop(key) for key in own}
+        context[name] = _from_arrays(parts, None)[0]
+    return context
 
 
 def _name_the_unnamed(fields: Mapping[str, dict[str, Array]], knowledge: Knowledge | None) -> None:

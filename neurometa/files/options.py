@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 from neurometa.errors import InputError
+from neurometa.support.arrays import is_missing
 
 
 class ReadOptions(TypedDict, total=False):
@@ -24,7 +25,7 @@ class ReadOptions(TypedDict, total=False):
 
 def one_model_id(stated: Iterable[object]) -> str | None:
     """The model that the options and the file name between them, if they agree."""
-    names = sorted({str(name) for name in stated if name is not None})
+    names = sorted({str(name) for name in stated if not is_missing(name)})
     if len(names) > 1:
         raise InputError(f"There is more than one model_id: {names[0]!r} and {names[1]!r}.")
     return names[0] if names else None

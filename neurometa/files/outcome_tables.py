@@ -35,12 +35,9 @@ def to_table(outcome: Outcome, first_row: int) -> Any:
             columns[_title(heads[name], "pred")] = outcome.text(name)
         else:
             columns |= _by_slot(heads[name], "pred", labels)
-    for name, values in outcome.hidden.items():
-        columns |= _by_slot(heads[name], "hidden", values)
-    for name, nodes in outcome.general.items():
-        # Always text: the classes of one hierarchy may be numbers while its inner nodes are names.
-        as_text = np.ma.MaskedArray(np.ma.getdata(nodes).astype(str), np.ma.getmaskarray(nodes))
-        columns |= _by_slot(heads[name], "general", as_text)
+    for field, by_head in [("hidden", outcome.hidden), ("general", outcome.general)]:
+        for name, values in by_head.items():
+            columns |= _by_slot(heads[name], field, values)
     columns |= {field: getattr(outcome, field) for field in ROW_FIELDS}
     return pa.table({title: _arrow(values) for title, values in columns.items()})
 
@@ -75,6 +72,9 @@ def _title(head: Head, field: str, slot: int | None = None) -> str:
 
 
 def _by_slot(head: Head, field: str, values: Array) -> dict[str, Array]:
+    if values.dtype == object:
+        # Numbers and names mixed are all written as text, whichever of them these rows hold.
+        values = values.astype(str)
     return {_title(head, field, slot): column for slot, column in enumerate(flat(values).T)}
 
 

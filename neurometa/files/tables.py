@@ -8,7 +8,7 @@ from typing import Any
 
 from neurometa.errors import InputError, suggest
 from neurometa.files.blocks import Block, is_list
-from neurometa.files.columns import Layout, Naming
+from neurometa.files.columns import FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
 from neurometa.files.options import one_model_id
 from neurometa.files.sources import Source
@@ -48,15 +48,13 @@ class TableReader:
         for block in source.blocks():
             with block.placing_errors():
                 predictions = self._predictions(block, layout, heads)
-                result = (
-                    _with_truth(predictions, block, heads) if with_truth else (predictions, None)
-                )
+                result = _with_truth(predictions, block, heads if with_truth else {})
             yield result
 
     def _heads(self, layout: Layout) -> dict[str, HeadColumns]:
         stated = {} if self.classes is None else self.classes
         if not isinstance(stated, Mapping):
-            stated = {name: stated for name in layout.heads if name}
+            stated = {name: stated for name, own in layout.heads.items() if own.keys() & FORMS}
         for name in stated.keys() - layout.heads.keys():
             raise InputError(f"`classes` names no head: {name!r}. {suggest(name, layout.heads)}")
         for name, head in self.naming.declared.items():
@@ -95,12 +93,9 @@ class TableReader:
                 form, array, _ = outputs[name]
                 shape = array.shape[1:] if form == "labels" else array.shape[1:-1]
                 declared[name] = replace(own.head, shape=shape)
-        per_row = {
-            field: block.values(column)
-            if block.is_text or field == "model_id"
-            else block.plain(column)
-            for field, column in layout.row_fields.items()
-        }
+        # Cells of text are tidied. Ids that have a type are left as they are, for joining on.
+        read = block.values if block.is_text else block.plain
+        per_row = {field: read(column) for field, column in layout.row_fields.items()}
         options = Options(
             given={
                 name: h.values(block, "values") for name, h in heads.items() if h.form == "values"

@@ -86,6 +86,12 @@ def test_a_column_may_first_appear_in_a_late_chunk(tmp_path):
         assert arrays["fine.general"].tolist() == ["", "", "", "pet", "", ""]
 
 
+def test_mixed_classes_are_text_in_every_chunk(tmp_path):
+    outcome = nm.Outcome.unchanged(nm.Predictions.from_labels([1, "X"], classes=[1, "X"]))
+    write_chunks(tmp_path / "out.parquet", [outcome[:1], outcome[1:]])
+    assert pd.read_parquet(tmp_path / "out.parquet")["pred"].tolist() == ["1", "X"]
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_no_rows(tmp_path, suffix):
     nm.write(tmp_path / f"out.{suffix}", nm.Outcome.unchanged(animals(0)[0]))
