@@ -20,6 +20,8 @@ from neurometa.files import archive, registry
 from neurometa.support import npz
 from tests.files.helpers import animals, assert_same_outcome, built_ins, results_of, taxonomy
 
+# These have a method of the same name, but are not cues or reasoners and are never saved.
+NOT_PARTS = {"Mode", "Search", "Solver"}
 KEYS = (
     st.none()
     | st.booleans()
@@ -101,9 +103,8 @@ def test_every_cue_reasoner_metric_and_threshold_is_registered():
         if any(hasattr(kind, method) for method in ("repair", "sees_status", "choose"))
         or callable(getattr(kind, "score", None))
     }
-    parts -= {nm.tuning.policy.Policy, nm.tuning.search.Search}
     assert len(parts) > 30
-    assert [kind for kind in parts if not registry.name_of(kind)] == []
+    assert {kind.__name__ for kind in parts if not registry.name_of(kind)} <= NOT_PARTS
 
 
 @pytest.mark.parametrize("name", registry.BUILT_INS)
