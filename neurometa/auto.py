@@ -10,11 +10,11 @@ from neurometa import cues, reasoners
 from neurometa.analysis.abstention import HELD_OUT, Rankings
 from neurometa.analysis.audit import Audit
 from neurometa.analysis.certificate import ranking_of
+from neurometa.analysis.comparison import compare
 from neurometa.analysis.correctness import answer_marks
 from neurometa.analysis.metrics import Metric, parse_metric
 from neurometa.analysis.results import Undefined
 from neurometa.analysis.selection import Detectors, Selection
-from neurometa.analysis.strategies import Gates
 from neurometa.contracts import (
     Cue,
     Reasoner,
@@ -25,7 +25,7 @@ from neurometa.contracts import (
     out_of_fold,
     unmet_need,
 )
-from neurometa.corrector import Corrector
+from neurometa.corrector import Corrector, Run
 from neurometa.cues.selection import advantage
 from neurometa.errors import InputError, NeurometaWarning, require_probability
 from neurometa.knowledge import Knowledge
@@ -63,7 +63,7 @@ def audit(
         delta: The chance of error for each side of the interval: 0.05, or that of a corrector.
         knowledge: Rules and heads, if the predictions do not carry them.
         min_precision: A precision to certify for the accepted rows.
-        seed: Decides which rows are held out.
+        seed: Decides which rows are held out, unless an unfitted corrector does so with its own.
         images: For thumbnails, one for each row: arrays, tensors, PIL images, files or a dataset.
     """
     _check(predictions, outcome, min_precision, images)
@@ -107,6 +107,11 @@ class _Tried(NamedTuple):
     held_out: Array
 
 
+class _Fitted(NamedTuple):
+    corrector: Corrector
+    run: Run
+
+
 class _Choice:
     """The labelled rows, parted just as `template.fit` parts them, and what to choose from."""
 
@@ -120,13 +125,18 @@ class _Choice:
         )
         self.tuning, self.tuning_truth = predictions[tuning], truth[tuning]
         self.held_out = predictions[self.positions]
-        self.model = Outcome.from_codes(self.tuning, {})
-        self.marks = answer_marks(self.model, self.tuning_truth, self.metric.head)
+        model = Outcome.from_codes(self.tuning, {})
+        self.marks = answer_marks(model, self.tuning_truth, self.metric.head)
 
     def as_stated(self) -> tuple[Outcome, Selection]:
         return self._reported(self._fitted(), Detectors({}, None, None))
 
     def automatic(self) -> tuple[Outcome, Selection]:
+        with warnings.catch_warnings(action="ignore", category=NeurometaWarning):
+            # Candidates that nobody asked for have nothing to warn of.
+            return self._reported(*self._best())
+
+    def _best(self) -> tuple[_Fitted, Detectors]:
         head = self.metric.head if self.metric.head in self.predictions.heads else None
         tried, failed = {}, {}
         for cue in _candidate_cues(self.predictions, head):
@@ -142,13 +152,13 @@ class _Choice:
         ]
         labelled_units = np.unique(units(len(self.tuning), self.tuning.groups)[self.marks.known])
         repairs = _candidate_reasoners(self.predictions, head, self.metric, len(labelled_units))
-        corrector = self._fitted(cue=gates, reasoner=repairs)
-        if "Violation" in tried and not self._helps_when_tuning(corrector, tried):
-            # Among many cues and thresholds, one gains a few rows by luck, and would hide the harm.
-            corrector = self._fitted(cue=tried["Violation"].cue, reasoner=repairs)
+        best = self._fitted(cue=gates, reasoner=repairs)
+        plain = tried["Violation"].cue if "Violation" in tried else None
+        if plain and best.corrector.fitted.policy.trigger.cue != plain and self._is_luck(best):
+            best = self._fitted(cue=plain, reasoner=repairs)
         if gates and self.metric.sees_status:
-            corrector = max(corrector, self._fitted(cue=gates), key=_tuning_gain)
-        return self._reported(corrector, detectors)
+            best = max(best, self._fitted(cue=gates), key=_tuning_gain)
+        return best, detectors
 
     def _tried(self, cue: Cue) -> _Tried:
         scores = np.zeros(len(self.tuning))
@@ -169,34 +179,33 @@ class _Choice:
         cut = np.quantile(tuned[best], 1 - wrong.mean(), method="lower")
         return Detectors(scores, best, tried[best].held_out > cut)
 
-    def _fitted(self, **parts: Any) -> Corrector:
-        with warnings.catch_warnings():
-            # The report says so when nothing is adopted or certified.
-            warnings.filterwarnings("ignore", "The correction |With no reasoner", NeurometaWarning)
-            return replace(self.template, **parts).fit(self.predictions, self.truth)
+    def _fitted(self, **parts: Any) -> _Fitted:
+        corrector = replace(self.template, **parts)
+        return _Fitted(corrector, corrector._trial(self.predictions, self.truth))
 
-    def _helps_when_tuning(self, corrector: Corrector, tried: dict[str, _Tried]) -> bool:
-        policy = corrector.fitted.policy
-        fired = policy.trigger.cutoff.fires(tried[name_of(policy.trigger.cue)].tuning, self.tuning)
-        gates = Gates(self.model, policy.repair(self.tuning), self.tuning_truth, self.metric)
+    def _is_luck(self, fitted: _Fitted) -> bool:
+        """Among many cues and thresholds one gains a few rows by chance, and would hide harm."""
+        corrector, run = fitted
         delta = corrector.delta / len(corrector.fitted.candidates)
-        return gates.strategy(fired, delta).verdict == "helps"
+        tuned = compare(self.metric, run.tuning_idle, run.tuning_acting, self.tuning_truth, delta)
+        return tuned.verdict != "helps"
 
-    def _reported(self, corrector: Corrector, detectors: Detectors) -> tuple[Outcome, Selection]:
+    def _reported(self, fitted: _Fitted, detectors: Detectors) -> tuple[Outcome, Selection]:
         """The corrector's answers on the held-out rows, as if it were adopted."""
-        fit = corrector.fitted
-        acting = fit.policy.run(self.held_out, act=True)
-        served = acting if fit.adopted else fit.policy.run(self.held_out, act=False)
-        rankings = Rankings(
-            ranking_of(fit.policy.run(self.tuning, fit.adopted), self.tuning_truth, self.metric),
-            ranking_of(served, self.truth[self.positions], self.metric),
-            claims=1 if fit.policy.reasoner is None else 2,
+        corrector, run = fitted
+        tuning, held_out = (
+            (run.tuning_acting, run.acting) if corrector.adopted else (run.tuning_idle, run.idle)
         )
-        certified = corrector(self.held_out) if fit.certificate else None
+        rankings = Rankings(
+            ranking_of(tuning, self.tuning_truth, self.metric),
+            ranking_of(held_out, self.truth[self.positions], self.metric),
+            claims=1 if corrector.fitted.policy.reasoner is None else 2,
+        )
+        certified = corrector(self.held_out) if corrector.fitted.certificate else None
         selection = Selection(
             self.predictions, self.truth, self.positions, detectors, rankings, certified
         )
-        return replace(acting, source=corrector), selection
+        return replace(run.acting, source=corrector), selection
 
 
 def _candidate_cues(predictions: Predictions, head: str | None) -> list[Cue]:
@@ -248,8 +257,8 @@ def _held_out_share(predictions: Predictions, truth: Truth) -> float:
     return max(HELD_OUT, float(1 - tuning_rows / max(np.count_nonzero(known), 1)))
 
 
-def _tuning_gain(corrector: Corrector) -> float:
-    return max(candidate.gain for candidate in corrector.fitted.candidates)
+def _tuning_gain(fitted: _Fitted) -> float:
+    return max(candidate.gain for candidate in fitted.corrector.fitted.candidates)
 
 
 def _listed(parts: Any) -> list[Any]:

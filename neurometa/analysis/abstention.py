@@ -48,10 +48,11 @@ class Rankings:
         return certify(self.tuning, self.held_out, target, delta, self.claims)
 
     def options(self, delta: float, asked: Certificate | None) -> Table[Abstention]:
-        """The usual targets, from the last one met without abstaining, and any asked for."""
+        """The usual targets, from the last one that is easily met, and any asked for."""
         precision = self.tuning.right.mean()
-        lowest = max((target for target in _TARGETS if target <= precision), default=0)
-        found = {t: self.certificate(t, delta) for t in _TARGETS if t >= lowest}
+        usual = {target: self.certificate(target, delta) for target in _TARGETS}
+        lowest = max((t for t in usual if t <= precision and usual[t].certified), default=0)
+        found = {target: each for target, each in usual.items() if target >= lowest}
         if asked:
             found[asked.target] = asked
         return Table(("target",), {target: self._option(found[target]) for target in sorted(found)})

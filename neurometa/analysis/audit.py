@@ -52,6 +52,8 @@ class Audit:
     metric: Metric
     comparison: Comparison
     diagnosis: Diagnosis
+    all_rows: tuple[Predictions, Truth]
+    """Every row that was passed in, tuning rows included."""
     broken_by_truth: dict[str, Array]
     selection: Selection | None = None
     min_precision: float | None = None
@@ -81,13 +83,15 @@ class Audit:
             predictions.with_knowledge(knowledge), labels, outcome.hierarchy
         )
         model, outcome = Outcome.unchanged(predictions), outcome.with_heads_of(predictions)
+        all_rows = (selection.predictions, selection.truth) if selection else (predictions, truth)
         audit = cls(
             outcome,
             truth,
             metric,
             compare(metric, model, outcome, truth, delta),
             Diagnosis(model, outcome, truth, metric, seen, selection and selection.detectors),
-            broken_by_truth(predictions, truth),
+            all_rows,
+            broken_by_truth(*all_rows),
             selection,
             **options,
         )
@@ -215,7 +219,8 @@ class Audit:
     def rules(self) -> Table[RuleUse]:
         """How often the model, and the true labels themselves, break each rule."""
         marks, changes = self.diagnosis.before, self.diagnosis.changes
-        return rule_use(self.outcome.predictions, self.broken_by_truth, marks, changes)
+        by_truth = {name: rows[self.positions] for name, rows in self.broken_by_truth.items()}
+        return rule_use(self.outcome.predictions, by_truth, marks, changes)
 
     def per_class(self, head: str | None = None) -> Table[classes.ClassChange]:
         """Precision and recall of each class, before and after."""
@@ -260,13 +265,6 @@ class Audit:
         """
         values = slice_values(slices, len(self.all_rows[0]))[self.positions]
         return self.diagnosis.by_slice(values, self.comparison.delta)
-
-    @property
-    def all_rows(self) -> tuple[Predictions, Truth]:
-        """Every row that was passed in, tuning rows included."""
-        if self.selection:
-            return self.selection.predictions, self.selection.truth
-        return self.outcome.predictions, self.truth
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, JSON-safe. An undefined one is None, with its reason under "undefined"."""

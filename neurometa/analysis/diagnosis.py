@@ -86,7 +86,9 @@ class Diagnosis:
     @cached_property
     def confidences(self) -> dict[str, tuple[Array, Array]]:
         """Stated confidences, and which of those rows are right. The outcome's if it differs."""
-        stated = {"model": (np.exp(self.log_confidence), self.before)}
+        stated = {}
+        if self.metric.head in (None, *self.model.codes):
+            stated["model"] = np.exp(self.log_confidence), self.before
         if not np.allclose(self.outcome.confidence, self.model.confidence, equal_nan=True):
             # An outcome's confidence is in all its labels, whichever head the metric names.
             whole = (

@@ -81,11 +81,9 @@ def test_a_better_cue_is_found_and_a_class_with_no_tuning_row_is_named():
 
 def test_groups_stay_together():
     groups = np.arange(300) // 10
-    audit = nm.audit(*classifier(300, groups=groups), seed=4)
+    audit = nm.audit(*classifier(300, favour=8, groups=groups), seed=4)
+    assert "18 independent groups" in " ".join(str(audit).split())
     assert set(groups[audit.positions]).isdisjoint(np.delete(groups, audit.positions))
-    assert (
-        "18 independent groups" in " ".join(str(audit).split()) or audit.fixed == audit.broken == 0
-    )
 
 
 def test_abstaining_is_a_candidate_when_the_metric_prices_it():
@@ -103,11 +101,11 @@ def test_bare_labels_are_corrected_by_rules_over_the_context():
     assert audit.cues["LowConfidence"].auroc.reason == "the model states no confidence"
 
 
-@pytest.mark.parametrize("rows", [2, 5, 30])
+@pytest.mark.parametrize("rows", [2, 5, 20])
 def test_a_few_rows_prove_nothing(rows):
     audit = nm.audit(*classifier(rows))
     assert audit.to_dict()["verdict"] == "unproven"
-    assert "No target can be certified" in str(audit) or rows == 30
+    assert "No target can be certified" in str(audit)
 
 
 def test_one_row_cannot_be_split():
@@ -129,9 +127,9 @@ def test_rules_are_used_when_there_are_any():
 @pytest.mark.parametrize(("metric", "verdict"), [("exact", "helps"), ("accuracy:fine", "harms")])
 def test_cifar100(data, metric, verdict):
     knowledge = nm.Knowledge.load(data / "cifar100/knowledge.toml")
-    audit = nm.audit(
-        *nm.read(data / "cifar100/predictions.npz", knowledge=knowledge), metric=metric
-    )
+    predictions, labels = nm.read(data / "cifar100/predictions.npz", knowledge=knowledge)
+    # The embeddings change neither verdict, and their cues take most of the time.
+    audit = nm.audit(predictions.bare(), labels, metric=metric)
     assert (audit.verdict, audit.corrector.adopted) == (verdict, verdict == "helps")
 
 

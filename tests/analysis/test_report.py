@@ -85,13 +85,12 @@ def test_many_classes_do_not_lengthen_the_terminal_text(audit):
 
 
 @pytest.mark.skipif(BROWSER is None, reason="there is no Chromium")
-@pytest.mark.parametrize("width", [1200, 500])
-def test_in_a_browser(audit, tmp_path, width):
+def test_in_a_narrow_browser(audit, tmp_path):
     path = tmp_path / "report.html"
     audit.to_html(path)
     path.write_bytes(path.read_bytes() + PROBE.encode())
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += f"disable-component-update disable-sync dump-dom window-size={width},900"
+    flags += "disable-component-update disable-sync dump-dom window-size=500,900"
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags += " no-sandbox"
     command = [

@@ -48,7 +48,7 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
             "Detection raises precision exactly when flagged rows are wrong more often: c > 1 − P."
         )
         blocks.append(_grid(caption, columns, flagged_classes, _worst_first, _withdrawal_cells))
-    if receiving:
+    if any(each.predicted for each in receiving.values()):
         sentences.append(_tally("Moving rows in", receiving.values()))
         columns = ["class", "moved in", "right among them (q)", "right among the rest (P)"]
         columns += ["precision change", "on new rows"]

@@ -116,6 +116,7 @@ def rules(audit: "Audit") -> Section | None:
         f"and the true labels {by_truth or 'none'}."
     )
     columns = ["rule", "model breaks it", "of those, wrong", "fixed", "broken", "truth breaks it"]
+    text += " These are counts of held-out rows." if audit.selection else ""
     return Section("Which rules fire", text, [Grid(columns, rows, total=len(uses))])
 
 

@@ -101,13 +101,12 @@ def _origin(audit: "Audit") -> str | None:
     if not policy:
         return None
     tuned = len(audit.all_rows[0]) - len(audit.outcome)
-    if policy.reasoner is None:
-        return (
-            "No reasoner applies, so no label can change: the most that can be done is to abstain."
-        )
     gate = f"where {cue} fires" if cue and not audit.outcome.fired.all() else "on every row"
+    if policy.reasoner is None:
+        where = "on the least confident rows" if audit.corrector.min_precision else gate
+        return f"The corrector has no reasoner, and abstains {where}."
     system = f"{name_of(policy.reasoner)}, {gate}"
-    if audit.selection and audit.diagnosis.is_idle:
+    if audit.selection and not audit.outcome.status_codes.any() and audit.diagnosis.is_idle:
         tried = " or ".join(dict.fromkeys(c.reasoner for c in audit.corrector.fitted.candidates))
         return (
             f"On {several(tuned, 'other row')}, no relabelling by {tried} was found worth making."
