@@ -44,28 +44,16 @@ def broken_rules(
 
 
 def violation_counts(predictions: Predictions) -> Array:
-    """Per row, the rules that the model's labels break. Those with unknown slots count as one."""
-    counts = np.zeros(len(predictions))
-    if not len(predictions):
-        return counts
+    """Per row, the rules that the model's labels break. Or 1, if they only fail together."""
+    rows = len(predictions)
+    if not rows:
+        return np.zeros(0)
     grounding = grounding_of(predictions)
-    for rows in chunks(len(predictions), len(grounding.layout.owners)):
-        some = predictions if rows.stop - rows.start == len(predictions) else predictions[rows]
-        assignment = assignment_of(some, grounding)
-        is_open = (assignment < 0).any(axis=0)
-        open_slots = set(np.flatnonzero(is_open).tolist())
-        for name, condition in grounding.conditions.items():
-            if condition.slots.isdisjoint(open_slots):
-                counts[rows] += condition.evaluate(assignment) == 0
-            elif not grounding.layout.is_hidden[list(condition.slots)].any():
-                counts[rows] += ~grounding.holds([name], assignment)
-        if any(
-            not condition.slots.isdisjoint(open_slots)
-            for condition in grounding.conditions.values()
-        ):
-            fails = ~grounding.holds(grounding.conditions, assignment, unique=True)
-            counts[rows] = np.maximum(counts[rows], fails)
-    return counts
+    spans = list(chunks(rows, len(grounding.layout.owners)))
+    if len(spans) == 1:
+        return _counts(grounding, assignment_of(predictions, grounding))
+    bare = predictions.bare()
+    return np.concatenate([_counts(grounding, assignment_of(bare[s], grounding)) for s in spans])
 
 
 def conflict(grounding: Grounding, assignment: Array, doubt: Array) -> list[int]:
@@ -84,6 +72,20 @@ def conflict(grounding: Grounding, assignment: Array, doubt: Array) -> list[int]
                 codes[0, slot] = assignment[slot]
         return list(part.scored[codes[0, part.scored] >= 0].tolist())
     return []
+
+
+def _counts(grounding: Grounding, assignment: Array) -> Array:
+    counts = np.zeros(len(assignment))
+    if grounding.layout.is_all_scored:
+        for condition in grounding.conditions.values():
+            counts += np.logical_not(condition.evaluate(assignment))
+        return counts
+    for name, condition in grounding.conditions.items():
+        if not grounding.layout.is_hidden[list(condition.slots)].any():
+            counts += ~grounding.holds([name], assignment)
+    is_open = (assignment[:, ~grounding.layout.is_scored] < 0).any(axis=1) & (counts == 0)
+    counts[is_open] = ~grounding.holds(grounding.conditions, assignment[is_open], unique=True)
+    return counts
 
 
 def _blame(grounding: Grounding, assignment: Array, rows: Array, broken: dict[str, Array]) -> None:

@@ -177,6 +177,6 @@ def _checked_floats(scores: Any, shape: tuple[int, ...], cue: str) -> Array:
     array = to_numpy(scores, f"the scores of {cue}").astype(np.float64, copy=False)
     if array.shape != shape:
         raise InputError(f"{cue} returned scores of shape {array.shape}, not {shape}.")
-    if np.isnan(array).any():
+    if np.count_nonzero(np.isnan(array)):
         raise InputError(f"{cue} returned NaN for row {np.argwhere(np.isnan(array))[0, 0]}.")
     return array

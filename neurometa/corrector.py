@@ -136,12 +136,12 @@ class Corrector:
     def __call__(self, predictions: Predictions) -> Outcome:
         """Correct new rows. Keeps no state, so threads and forks may share a corrector."""
         fit = self.fitted
-        outcome = fit.policy.run(fit.schema.conform(predictions), fit.acts)
+        outcome = fit.policy.run(fit.schema.conform(predictions), fit.acts, source=self)
         if fit.certificate:
             outcome = _certified_rows(outcome, fit.certificate)
             if fit.policy.reasoner is None:
                 outcome = replace(outcome, fired=~outcome.accepted)
-        return replace(outcome, source=self)
+        return outcome
 
     @property
     def fitted(self) -> Fit:

@@ -1,10 +1,12 @@
 """Predictions in the terms of their knowledge's layout: assignments and weights."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
 from neurometa.errors import InputError
+from neurometa.knowledge import Knowledge
 from neurometa.knowledge.grounding import SOFT, Grounding, ground
 from neurometa.knowledge.heads import MISSING
 from neurometa.knowledge.language.mentions import completed
@@ -17,6 +19,8 @@ def grounding_of(predictions: Predictions) -> Grounding:
     knowledge = predictions.knowledge
     if knowledge is None:
         raise InputError("These predictions have no knowledge: pass `knowledge=` when making them.")
+    if predictions.all_heads.items() == knowledge.heads.items():
+        return _as_declared(knowledge)
     heads, open_heads = [], set()
     for name, head in sorted(predictions.all_heads.items()):
         if head.inferred and (head.kind == "given" or predictions.scores(name).form == "labels"):
@@ -25,12 +29,20 @@ def grounding_of(predictions: Predictions) -> Grounding:
     return ground(knowledge, tuple(heads), frozenset(open_heads))
 
 
+@lru_cache(maxsize=64)
+def _as_declared(knowledge: Knowledge) -> Grounding:
+    return ground(
+        knowledge, tuple(head for _, head in sorted(knowledge.heads.items())), frozenset()
+    )
+
+
 def assignment_of(
     predictions: Predictions, grounding: Grounding, codes: Mapping[str, Array] | None = None
 ) -> Array:
     """The given values, with the model's labels or else with `codes`. All others are unknown."""
     layout = grounding.layout
-    assignment = np.full((len(predictions), len(layout.owners)), MISSING, dtype=np.int32)
+    assignment = np.empty((len(predictions), len(layout.owners)), dtype=np.int32)
+    assignment.fill(MISSING)
     for head in grounding.heads:
         name = head.name
         if head.kind == "given":
@@ -47,18 +59,17 @@ def assignment_of(
     return assignment
 
 
-def weights_of(predictions: Predictions, grounding: Grounding, assignment: Array) -> Array:
-    """Log-probabilities for scored slots, certainty for given ones, and 0 for all others."""
-    layout = grounding.layout
-    blocks = []
+def weights_of(
+    predictions: Predictions, grounding: Grounding, assignment: Array, in_logs: bool = True
+) -> Array:
+    """The probabilities of scored slots, certainty for known given ones, and 1 for all others."""
+    layout, blocks = grounding.layout, []
     for name, head in layout.heads.items():
-        if name == SOFT:
-            blocks.append(np.zeros((len(predictions), 2 * head.size)))
-        elif head.kind == "scored":
-            blocks.append(flat(predictions.scores(name).log_probs()))
+        if head.kind == "scored" and name != SOFT:
+            scores = predictions.scores(name)
+            blocks.append(flat(scores.log_probs() if in_logs else scores.distribution()))
         else:
             known = assignment[:, layout.slots[name], None]
-            blocks.append(
-                flat(np.where((known < 0) | (known == np.arange(len(head.classes))), 0.0, -np.inf))
-            )
+            is_possible = flat((known < 0) | (known == np.arange(len(head.classes))))
+            blocks.append(np.where(is_possible, 0.0, -np.inf) if in_logs else is_possible * 1.0)
     return np.ascontiguousarray(blocks[0] if len(blocks) == 1 else np.hstack(blocks))

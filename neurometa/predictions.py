@@ -89,7 +89,9 @@ class Predictions:
         return _from_one_form("labels", pred, confidence, options)
 
     def __len__(self) -> int:
-        return len(next(iter(self._scores.values())).codes)
+        for scores in self._scores.values():
+            return len(scores.codes)
+        return 0
 
     def __getitem__(self, rows: Any) -> "Predictions":
         index = as_rows(rows, len(self))
@@ -272,11 +274,11 @@ def assemble(
     if not outputs:
         raise InputError("Predictions need at least one head.")
     knowledge, given = options.get("knowledge"), options.get("given") or {}
-    declared = {**heads, **(knowledge.heads if knowledge else {})}
+    wanted = knowledge.heads if knowledge else {}
     classes = _by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
 
     def declare(name: str, kind: Any, shape: tuple[int, ...]) -> Head:
-        head = declared.get(name, Head(name, shape, kind=kind))
+        head = wanted.get(name) or heads.get(name) or Head(name, shape, kind=kind)
         if head.kind != kind:
             raise InputError(f"Head {name!r} is declared {head.kind}, but was passed as {kind}.")
         if name in classes and not head.attributes:
@@ -298,14 +300,18 @@ def assemble(
         raise InputError(f"The heads differ in their number of rows: {counts}.")
     rows = max(counts.values())
     facts = {name: to_numpy(data, f"the given head {name!r}") for name, data in given.items()}
+    known = {
+        name: Given.of(declare(name, "given", array.shape[1:]), array, rows)
+        for name, array in facts.items()
+    }
+    present = {name: each.head for name, each in (scores | known).items()}
+    # Heads that are already as the knowledge declares them need no conforming.
+    conforms = all(present.get(n) is head or head.kind == "hidden" for n, head in wanted.items())
     predictions = Predictions(
         scores,
-        {
-            name: Given.of(declare(name, "given", array.shape[1:]), array, rows)
-            for name, array in facts.items()
-        },
+        known,
         _embeddings(options.get("embeddings"), scores, rows),
-        None,
+        knowledge if conforms else None,
         _column(options.get("groups"), "groups", rows),
         _column(options.get("ids"), "ids", rows),
         options.get("model_id"),

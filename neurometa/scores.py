@@ -1,5 +1,6 @@
 """What a model said about one head: logits, probabilities, or a label with its confidence."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -84,17 +85,28 @@ class Scores:
         with np.errstate(divide="ignore"):
             if self.head.attributes:
                 odds = values if self.form == "logits" else np.log(values) - np.log1p(-values)
-                odds = odds - _threshold_logits(self.head)
+                # The sign follows the label, lest rounding move a score that is on its threshold.
+                odds = np.copysign(odds - _threshold_logits(self.head), self.codes - 0.5)
                 return -np.logaddexp(0, np.stack([odds, -odds], axis=-1))
             if self.form == "probs":
                 values /= _sum_last(values)[..., None]
                 return np.log(values, out=values)
-        own = self.codes[..., None]
-        values -= np.take_along_axis(values, own, -1)
+        values -= _at(values, self.codes)[..., None]
         # Summing the rivals alone keeps a confidence of 1 − 1e-20 apart from 1.
         rivals = np.exp(values)
-        np.put_along_axis(rivals, own, 0, -1)
+        np.put_along_axis(rivals, self.codes[..., None], 0, -1)
         values -= np.log1p(_sum_last(rivals))[..., None]
+        return values
+
+    def distribution(self) -> Array:
+        """`exp(log_probs())`, without the detour where it can be avoided."""
+        if self.values is None or self.form == "labels" or self.head.attributes:
+            return np.asarray(np.exp(self.log_probs()))
+        values = self.values.astype(np.float64)
+        if self.form == "logits":
+            values -= _at(values, self.codes)[..., None]
+            np.exp(values, out=values)
+        values /= _sum_last(values)[..., None]
         return values
 
     def log_confidence(self) -> Array:
@@ -110,8 +122,7 @@ class Scores:
                 return read_only(np.log(self.values, dtype=np.float64))
         result = np.empty(self.codes.shape)
         for rows in chunks(len(result), self.head.size * len(self.head.classes)):
-            own = self.codes[rows][..., None]
-            result[rows] = np.take_along_axis(self.take(rows).log_probs(), own, -1)[..., 0]
+            result[rows] = _at(self.take(rows).log_probs(), self.codes[rows])
         return read_only(result)
 
     def conformed(self, head: Head) -> "Scores":
@@ -165,6 +176,12 @@ def _float_copy(data: Any, what: str) -> Array:
     return copy.filled(np.nan) if isinstance(copy, np.ma.MaskedArray) else copy
 
 
+def _at(values: Array, codes: Array) -> Array:
+    """The value of each slot's class. A fraction of the overhead of `take_along_axis`."""
+    starts = np.arange(0, values.size, values.shape[-1] or 1).reshape(codes.shape)
+    return np.asarray(values.take(starts + codes))
+
+
 def _sum_last(values: Array) -> Array:
     # Several times faster than `sum(axis=-1)` when that axis is short.
     total: Array = np.einsum("...k->...", values)
@@ -172,8 +189,8 @@ def _sum_last(values: Array) -> Array:
 
 
 def _check_numbers(head: Head, form: Form, values: Array, what: str, first_row: int) -> None:
-    lowest, highest = values.min(), values.max()
-    if np.isnan(lowest):
+    lowest, highest = np.minimum.reduce(values, None), np.maximum.reduce(values, None)
+    if math.isnan(lowest):
         _refuse(head, np.isnan(values), what, first_row, "a NaN")
     if form == "logits":
         if highest == np.inf and not head.attributes:
@@ -187,7 +204,7 @@ def _check_numbers(head: Head, form: Form, values: Array, what: str, first_row: 
     if not head.attributes:
         sums = _sum_last(values)
         is_off = np.abs(sums - 1) > _SUM_TOLERANCE
-        if is_off.any():
+        if np.count_nonzero(is_off):
             fault = (
                 f"probabilities that sum to {sums[is_off][0]:.4g}, not 1 (logits go through "
                 "`from_logits`, and sigmoid outputs need a `multilabel` head)"

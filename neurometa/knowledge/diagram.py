@@ -1,7 +1,8 @@
 """A layered decision diagram: each path from its root to its end is one valid labelling."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from neurometa.knowledge.layout import Layout
 from neurometa.support.arrays import Array
 
 # Above this, whatever underflowed on the way is too small to show in a float64.
-_SAFE_MASS = 1e-250
+SAFE_MASS = 1e-250
 
 
 class Layer(NamedTuple):
@@ -26,91 +27,78 @@ class Layer(NamedTuple):
 
 
 class Diagram:
-    """Its methods take the layout's (rows, columns) float64 weights, which are at most 0."""
+    """Its methods take the layout's (rows, columns) float64 weights: log-probabilities."""
 
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self.slots = np.array(graph.slots, dtype=np.intp)
         self.is_empty = not live_nodes(graph)[0][0]
         self.layers = list(_layers(graph))
         sizes = layout.sizes[self.slots]
-        self.columns = _joined(
-            [layout.offsets[s] + np.arange(n) for s, n in zip(self.slots, sizes, strict=True)]
-        )
+        slots, codes = np.repeat(self.slots, sizes), _joined(map(np.arange, sizes))
+        self.columns = layout.offsets[slots] + codes
         """The layout's columns that the diagram reads, layer by layer."""
+        self._width = len(layout.owners)
+
         nodes = np.cumsum([0, 1, *(layer.width for layer in self.layers)])
         starts = np.cumsum([0, *sizes])
-        self._source = _joined([layer.source + nodes[at] for at, layer in enumerate(self.layers)])
-        self._target = _joined(
-            [layer.target + nodes[at + 1] for at, layer in enumerate(self.layers)]
+        source = _joined(layer.source + nodes[at] for at, layer in enumerate(self.layers))
+        target = _joined(layer.target + nodes[at + 1] for at, layer in enumerate(self.layers))
+        read = _joined(layer.code + starts[at] for at, layer in enumerate(self.layers))
+        order = np.argsort(target, kind="stable")
+        # With no slots and no path, the end is a node of its own that no edge reaches.
+        count = nodes[-1] + (self.is_empty and not self.layers)
+        self._arrays = (
+            np.stack([source[order], read[order]]).astype(np.uint32),
+            np.searchsorted(target[order], np.arange(count + 1)),
+            np.stack([self.columns, slots, codes], axis=1),
         )
-        self._column = _joined([layer.code + starts[at] for at, layer in enumerate(self.layers)])
-        # The edge −1, which marks no path, decodes to the code −1.
-        self._code = _joined([*(layer.code for layer in self.layers), np.array([-1])])
-        self._first = np.searchsorted(self._source, np.arange(nodes[-1] + 1))
 
     @property
     def edges(self) -> int:
-        return len(self._target)
+        return int(self._arrays[0].shape[1])
 
     def best(self, weights: Array) -> tuple[Array, Array]:
         """The codes of `slots` in each row's best labelling, and whether it has one."""
-        from neurometa.knowledge import kernels
-
-        paths = kernels.best_paths(
-            self._first,
-            self._source,
-            self._target,
-            self._column,
-            self.columns,
-            weights,
-            len(self.slots),
-        )
-        return self._code[paths], self._found(paths)
+        assignment = np.full((len(weights), self._width), -1, dtype=np.int32)
+        totals = _kernels().best_and_mass(*self._arrays, weights, True, assignment)
+        return assignment[:, self.slots], totals[0] > -np.inf
 
     def k_best(self, weights: Array, k: int) -> tuple[Array, Array]:
         """As `best`, with an axis of length k after the rows."""
-        from neurometa.knowledge import kernels
+        assignments = np.full((len(weights), k, self._width), -1, dtype=np.int32)
+        totals = _kernels().k_best(*self._arrays, weights, assignments)
+        return assignments[..., self.slots], totals > -np.inf
 
-        paths = kernels.k_best_paths(
-            self._first,
-            self._source,
-            self._target,
-            self._column,
-            self.columns,
-            weights,
-            len(self.slots),
-            k,
-        )
-        return self._code[paths], self._found(paths) & (bool(self.layers) | (np.arange(k) == 0))
+    def repair(self, probs: Array, assignment: Array) -> Array:
+        """From plain probabilities, write each row's best labelling into an int32 assignment.
+
+        Returns its probability and that of all valid labellings. Trust neither below `SAFE_MASS`.
+        """
+        totals: Array = _kernels().best_and_mass(*self._arrays, probs, False, assignment)
+        return totals
 
     def log_mass(self, weights: Array, probs: Array) -> Array:
         """The log of the total weight of all valid labellings. `probs` is `exp(weights)`."""
-        from neurometa.knowledge import kernels
-
-        if self.is_empty:
-            return np.full(len(weights), -np.inf)
-        mass = kernels.total_mass(self._first, self._target, self._column, self.columns, probs)
-        result = np.log(np.maximum(mass, _SAFE_MASS))
-        is_tiny = mass < _SAFE_MASS
+        mass = self.repair(probs, np.full((len(probs), self._width), -1, dtype=np.int32))[1]
+        result = np.log(np.maximum(mass, SAFE_MASS))
+        is_tiny = mass < SAFE_MASS
         if is_tiny.any():
-            result[is_tiny] = self._forward_backward(weights[is_tiny])[0]
+            result[is_tiny] = _kernels().forward_backward(*self._arrays, weights[is_tiny])[0]
         return np.asarray(result)
 
     def marginals(self, weights: Array) -> Array:
         """The posterior probability of each of `columns`. NaN in rows with no valid labelling."""
-        totals, shares = self._forward_backward(weights)
-        shares[np.isneginf(totals) | self.is_empty] = np.nan
-        return shares
+        totals, shares = _kernels().forward_backward(*self._arrays, weights)
+        shares[np.isneginf(totals)] = np.nan
+        return np.asarray(shares)
 
-    def _forward_backward(self, weights: Array) -> tuple[Array, Array]:
-        from neurometa.knowledge import kernels
 
-        return kernels.forward_backward(
-            self._first, self._target, self._column, self.columns, weights
-        )
+@cache
+def _kernels() -> Any:
+    """numba takes longer to import than all the rest, so it waits until a diagram is run."""
+    from neurometa.knowledge import kernels
 
-    def _found(self, paths: Array) -> Array:
-        return paths[..., 0] >= 0 if self.layers else np.full(paths.shape[:-1], not self.is_empty)
+    return kernels
 
 
 def _layers(graph: Graph) -> Iterator[Layer]:
@@ -122,5 +110,5 @@ def _layers(graph: Graph) -> Iterator[Layer]:
         yield Layer(slot, here[node], code, there[table[node, code]], max(int(there[-1]) + 1, 1))
 
 
-def _joined(arrays: list[Array]) -> Array:
+def _joined(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.empty(0, dtype=np.int64), *arrays])

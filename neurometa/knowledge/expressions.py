@@ -90,13 +90,17 @@ class Linear(Expr):
 
     def lookup(self, codes: Array) -> Array:
         slots, starts, table = self._packed
-        return np.asarray(table[codes[:, slots] + starts].sum(axis=1) + self.constant)
+        if not self.terms:
+            return table.repeat(len(codes))
+        return np.asarray(np.add.reduce(table.take(codes.take(slots, axis=1) + starts), axis=1))
 
     @cached_property
     def _packed(self) -> tuple[Array, Array, Array]:
+        """The slots, where each one's values start, and all values, the constant folded in."""
+        first, *others = self.terms.values() or [(0,)]
+        values = [value + self.constant for value in first] + [v for each in others for v in each]
         starts = np.cumsum([0, *map(len, self.terms.values())])[:-1]
-        table = np.array([value for values in self.terms.values() for value in values], self.dtype)
-        return np.array(list(self.terms), dtype=np.intp), starts, table
+        return np.array(list(self.terms), dtype=np.intp), starts, np.array(values, self.dtype)
 
 
 class Sum(Expr):
@@ -121,7 +125,7 @@ class Remainder(Expr):
     """The remainder after division by a positive constant, which is the second argument."""
 
     def apply(self, *values: Array) -> Array:
-        return np.asarray(values[0].astype(self.dtype) % self.args[1].low)
+        return np.asarray(values[0].astype(self.dtype, copy=False) % self.args[1].low)
 
 
 @dataclass(frozen=True, eq=False)

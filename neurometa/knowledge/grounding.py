@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from neurometa.errors import ContradictionError, RuleError
+from neurometa.errors import ContradictionError, NeurometaError, RuleError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.base import Knowledge
 from neurometa.knowledge.expressions import Expr
@@ -87,6 +87,25 @@ class Grounding:
             if slot not in bound:
                 raise RuleError(f"{self.layout.name(slot)} is to be unique, but no rule binds it.")
         return parts
+
+    @cached_property
+    def free_slots(self) -> Array:
+        """The scored slots that no repair touches."""
+        bound = [slot for part in self.repair_parts for slot in part.slots.tolist()]
+        return np.setdiff1d(np.flatnonzero(self.layout.is_scored), bound)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether all rules are hard and compile, and no head is hidden."""
+        if self.soft or self.flags or self.layout.is_hidden.any():
+            return False
+        return all(part.whole for part in self.repair_parts)
+
+    def verify(self, repairs: Array) -> None:
+        """No engine is taken at its word: evaluate the rules on the assignments that it gave."""
+        for part in self.repair_parts:
+            if np.count_nonzero(part.condition.evaluate(repairs)) < len(repairs):
+                raise NeurometaError(f"A repair broke {list(part.rules)}. Is a predicate random?")
 
     def _conditions(self) -> dict[str, Expr]:
         knowledge, layout = self.knowledge, self.layout

@@ -1,7 +1,8 @@
 """The inner loops over a diagram, compiled by numba. They hold no lock and start no thread.
 
-Nodes are numbered from the root, 0, to the end. The edges of node `n` are `first[n]:first[n + 1]`,
-and edge `e` leads to `target[e]` at the weight in `columns[column[e]]`.
+Nodes are numbered from the root, 0, to the end. The edges into node `n` are
+`first[n]:first[n + 1]`. Edge `e` comes from the node `edges[0, e]` and makes the read
+`edges[1, e]`. Each of `reads` is a column of the weights, with its slot and its code.
 """
 
 from collections.abc import Callable
@@ -16,163 +17,142 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Rows go through each edge together, so that the innermost loop is vectorised.
 _BLOCK = 64
+# Far above rounding error, and far below any difference that matters.
+_TIE_BREAK = 2.0**-42
 
 
 def _compiled(function: Kernel) -> Kernel:
+    # Scores hold no NaN, and saying so lets `max` be vectorised. Rounding is left as it is.
+    options = {"nogil": True, "fastmath": {"nnan", "nsz"}}
     try:
-        return cast(Kernel, numba.njit(nogil=True, cache=True)(function))
+        return cast(Kernel, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # nowhere to write the cache
-        return cast(Kernel, numba.njit(nogil=True)(function))
+        return cast(Kernel, numba.njit(**options)(function))
 
 
 @_compiled
-def _gather(
-    weights: Array, columns: Array, start: int, zero: float, block: Array, used: Array
-) -> None:
-    """Transpose a block of rows, and mark the columns that are not `zero` in all of them."""
-    last = len(weights) - 1
-    for at in range(len(columns)):
-        highest = zero
-        for row in range(block.shape[1]):
-            block[at, row] = weights[min(start + row, last), columns[at]]
-            highest = max(highest, block[at, row])
-        used[at] = highest > zero
-
-
-@_compiled
-def best_paths(
-    first: Array,
-    source: Array,
-    target: Array,
-    column: Array,
-    columns: Array,
-    weights: Array,
-    layers: int,
+def best_and_mass(
+    edges: Array, first: Array, reads: Array, weights: Array, in_logs: bool, assignment: Array
 ) -> Array:
-    """Max-sum: each row's heaviest path as (rows, layers) edges, or −1 if all are impossible."""
-    nodes, size = len(first) - 1, max(1, min(_BLOCK, len(weights)))
-    paths = np.full((len(weights), layers), -1)
-    block, used = np.empty((len(columns), size)), np.empty(len(columns), np.bool_)
-    best, via = np.empty((nodes, size)), np.empty((nodes, size), np.int64)
-    for start in range(0, len(weights), size):
-        _gather(weights, columns, start, -np.inf, block, used)
-        reached = np.zeros(nodes, np.bool_)
-        reached[0] = True
+    """(2, rows): the weight of each row's heaviest path, and unless `in_logs`, that of all paths.
+
+    The path's codes replace those in `assignment`, which win any tie. A row with no possible path
+    is left as it is. Plain probabilities are several times faster than logs, but can underflow.
+    """
+    source, column = edges[0], edges[1]
+    rows, nodes, size = len(weights), len(first) - 1, max(1, min(_BLOCK, len(weights)))
+    zero, one = (-np.inf, 0.0) if in_logs else (0.0, 1.0)
+    totals = np.empty((2, rows))
+    steps, is_used = np.empty((len(reads), size)), np.empty(len(reads), np.bool_)
+    best, mass = np.empty((nodes, size)), np.empty((nodes, size))
+    top, total, is_reached = np.empty(size), np.empty(size), np.empty(nodes, np.bool_)
+    for start in range(0, rows, size):
+        for at in range(len(reads)):
+            place, slot, code = reads[at, 0], reads[at, 1], reads[at, 2]
+            highest = zero
+            for row in range(size):
+                actual = min(start + row, rows - 1)
+                weight, favour = (
+                    weights[actual, place],
+                    _TIE_BREAK * (assignment[actual, slot] == code),
+                )
+                steps[at, row] = weight + favour if in_logs else weight * (1 + favour)
+                highest = max(highest, weight)
+            is_used[at] = highest > zero
+
         for row in range(size):
-            best[nodes - 1, row], best[0, row] = -np.inf, 0.0
-        for node in range(nodes - 1):
-            for edge in range(first[node], first[node + 1] if reached[node] else 0):
-                if not used[column[edge]]:
+            best[0, row], mass[0, row] = one, 1.0
+        is_reached[0] = True
+        for node in range(1, nodes):
+            for row in range(size):
+                top[row], total[row] = zero, 0.0
+            is_reached[node] = False
+            for e in range(first[node], first[node + 1]):
+                before, step = source[e], column[e]
+                if not (is_reached[before] and is_used[step]):
                     continue
-                here, step = best[node], block[column[edge]]
-                there, taken = best[target[edge]], via[target[edge]]
-                if not reached[target[edge]]:
-                    reached[target[edge]] = True
+                is_reached[node] = True
+                if in_logs:
                     for row in range(size):
-                        there[row] = -np.inf
-                for row in range(size):
-                    offer = here[row] + step[row]
-                    taken[row] = edge if offer > there[row] else taken[row]
-                    there[row] = offer if offer > there[row] else there[row]
-        for row in range(min(size, len(weights) - start)):
+                        top[row] = max(top[row], best[before, row] + steps[step, row])
+                else:
+                    for row in range(size):
+                        top[row] = max(top[row], best[before, row] * steps[step, row])
+                        total[row] += mass[before, row] * steps[step, row]
+            for row in range(size):
+                best[node, row], mass[node, row] = top[row], total[row]
+
+        for row in range(min(size, rows - start)):
             node = nodes - 1
-            for layer in range(layers - 1 if best[node, row] > -np.inf else -1, -1, -1):
-                paths[start + row, layer] = via[node, row]
-                node = source[via[node, row]]
-    return paths
-
-
-@_compiled
-def total_mass(first: Array, target: Array, column: Array, columns: Array, probs: Array) -> Array:
-    """Sum-product on plain probabilities, which is fast but can underflow."""
-    nodes, size = len(first) - 1, max(1, min(_BLOCK, len(probs)))
-    totals = np.zeros(len(probs))
-    block, used = np.empty((len(columns), size)), np.empty(len(columns), np.bool_)
-    mass = np.empty((nodes, size))
-    for start in range(0, len(probs), size):
-        _gather(probs, columns, start, 0.0, block, used)
-        reached = np.zeros(nodes, np.bool_)
-        reached[0] = True
-        for row in range(size):
-            mass[nodes - 1, row], mass[0, row] = 0.0, 1.0
-        for node in range(nodes - 1):
-            for edge in range(first[node], first[node + 1] if reached[node] else 0):
-                if not used[column[edge]]:
-                    continue
-                here, step, there = mass[node], block[column[edge]], mass[target[edge]]
-                if not reached[target[edge]]:
-                    reached[target[edge]] = True
-                    for row in range(size):
-                        there[row] = 0.0
-                for row in range(size):
-                    there[row] += here[row] * step[row]
-        for row in range(min(size, len(probs) - start)):
-            totals[start + row] = mass[nodes - 1, row]
+            totals[0, start + row], totals[1, start + row] = best[node, row], mass[node, row]
+            while node and best[node, row] > zero:
+                for e in range(first[node], first[node + 1]):
+                    so_far, weight = best[source[e], row], steps[column[e], row]
+                    if (so_far + weight if in_logs else so_far * weight) == best[node, row]:
+                        break
+                assignment[start + row, reads[column[e], 1]] = reads[column[e], 2]
+                node = source[e]
     return totals
 
 
 @_compiled
 def forward_backward(
-    first: Array, target: Array, column: Array, columns: Array, weights: Array
+    edges: Array, first: Array, reads: Array, weights: Array
 ) -> tuple[Array, Array]:
-    """In log space throughout: each row's total, and the share of it through each column."""
+    """In log space throughout: each row's total, and the share of it that passes each read."""
+    source, column = edges[0], edges[1]
     nodes = len(first) - 1
-    totals, shares = np.empty(len(weights)), np.zeros((len(weights), len(columns)))
+    totals, shares = np.empty(len(weights)), np.zeros((len(weights), len(reads)))
+    behind, offers = np.zeros(nodes), np.empty(len(source))
     for row in range(len(weights)):
-        ahead = np.full(nodes, -np.inf)
-        ahead[nodes - 1] = 0.0
-        for node in range(nodes - 2, -1, -1):
+        for node in range(1, nodes):
             highest, total = -np.inf, 0.0
-            for edge in range(first[node], first[node + 1]):
-                highest = max(highest, weights[row, columns[column[edge]]] + ahead[target[edge]])
-            for edge in range(first[node], first[node + 1] if highest > -np.inf else 0):
-                total += np.exp(weights[row, columns[column[edge]]] + ahead[target[edge]] - highest)
-            ahead[node] = highest + np.log(total) if total else -np.inf
-        totals[row] = ahead[0]
+            for e in range(first[node], first[node + 1]):
+                offers[e] = behind[source[e]] + weights[row, reads[column[e], 0]]
+                highest = max(highest, offers[e])
+            for e in range(first[node], first[node + 1]):
+                offers[e] = np.exp(offers[e] - highest) if offers[e] > -np.inf else 0.0
+                total += offers[e]
+            behind[node] = highest + np.log(total) if total else -np.inf
+            for e in range(first[node], first[node + 1] if total else 0):
+                offers[e] /= total
+        totals[row] = behind[nodes - 1]
         flow = np.zeros(nodes)
-        flow[0] = 1.0 if ahead[0] > -np.inf else 0.0
-        for node in range(nodes - 1):
-            for edge in range(first[node], first[node + 1] if flow[node] else 0):
-                onward = weights[row, columns[column[edge]]] + ahead[target[edge]] - ahead[node]
-                share = flow[node] * np.exp(onward)
-                flow[target[edge]] += share
-                shares[row, column[edge]] += share
+        flow[nodes - 1] = 1.0
+        for node in range(nodes - 1, 0, -1):
+            for e in range(first[node], first[node + 1] if flow[node] else 0):
+                flow[source[e]] += flow[node] * offers[e]
+                shares[row, column[e]] += flow[node] * offers[e]
     return totals, shares
 
 
 @_compiled
-def k_best_paths(
-    first: Array,
-    source: Array,
-    target: Array,
-    column: Array,
-    columns: Array,
-    weights: Array,
-    layers: int,
-    k: int,
-) -> Array:
-    """Each row's k heaviest paths as (rows, k, layers) edges, and −1 beyond the last possible."""
-    nodes = len(first) - 1
-    paths = np.full((len(weights), k, layers), -1)
+def k_best(edges: Array, first: Array, reads: Array, weights: Array, assignments: Array) -> Array:
+    """The log-weights of each row's k heaviest paths, whose codes go in (rows, k, slots)."""
+    source, column = edges[0], edges[1]
+    nodes, k = len(first) - 1, assignments.shape[1]
+    totals = np.empty((len(weights), k))
     via, via_rank = np.empty((nodes, k), np.int64), np.empty((nodes, k), np.int64)
     for row in range(len(weights)):
         best = np.full((nodes, k), -np.inf)
         best[0, 0] = 0.0
-        for edge in range(len(target)):
-            there = target[edge]
-            for rank in range(k):
-                offer = best[source[edge], rank] + weights[row, columns[column[edge]]]
-                if offer <= best[there, k - 1]:
-                    break
-                at = k - 1
-                while at and best[there, at - 1] < offer:
-                    best[there, at], via[there, at] = best[there, at - 1], via[there, at - 1]
-                    via_rank[there, at] = via_rank[there, at - 1]
-                    at -= 1
-                best[there, at], via[there, at], via_rank[there, at] = offer, edge, rank
+        for node in range(1, nodes):
+            for e in range(first[node], first[node + 1]):
+                for rank in range(k):
+                    offer = best[source[e], rank] + weights[row, reads[column[e], 0]]
+                    if offer <= best[node, k - 1]:
+                        break
+                    at = k - 1
+                    while at and best[node, at - 1] < offer:
+                        best[node, at], via[node, at] = best[node, at - 1], via[node, at - 1]
+                        via_rank[node, at] = via_rank[node, at - 1]
+                        at -= 1
+                    best[node, at], via[node, at], via_rank[node, at] = offer, e, rank
         for place in range(k):
             node, rank = nodes - 1, place
-            for layer in range(layers - 1 if best[node, rank] > -np.inf else -1, -1, -1):
-                edge = paths[row, place, layer] = via[node, rank]
-                node, rank = source[edge], via_rank[node, rank]
-    return paths
+            totals[row, place] = best[node, rank]
+            while node and best[node, rank] > -np.inf:
+                e = via[node, rank]
+                assignments[row, place, reads[column[e], 1]] = reads[column[e], 2]
+                node, rank = source[e], via_rank[node, rank]
+    return totals

@@ -32,6 +32,8 @@ class Layout:
             start += head.size
         kinds = np.array([head.kind for head in self.owners])
         self.is_scored, self.is_given = kinds == "scored", kinds == "given"
+        self.has_given = bool(self.is_given.any())
+        self.is_all_scored = bool(self.is_scored.all())
         self.is_hidden = kinds == "hidden"
         self.is_unique = np.array([head.unique for head in self.owners], dtype=bool)
         self._codes: dict[int, Expr] = {}

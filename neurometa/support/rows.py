@@ -28,8 +28,18 @@ class FrozenMap(Mapping[str, Value]):
     def __contains__(self, key: object) -> bool:
         return key in self._items
 
+    # The dict's own views, which are several times faster than those that `Mapping` derives.
     def items(self) -> Any:
         return self._items.items()
+
+    def keys(self) -> Any:
+        return self._items.keys()
+
+    def values(self) -> Any:
+        return self._items.values()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._items.get(key, default)
 
     def __repr__(self) -> str:
         return repr(self._items)

@@ -45,7 +45,7 @@ class Policy:
     slot_cut: float | None = None
     guard: Trigger | None = None
 
-    def run(self, predictions: Predictions, act: bool) -> Outcome:
+    def run(self, predictions: Predictions, act: bool, source: Any = None) -> Outcome:
         """Without `act`, labels stay the model's, and the outcome only reports what fired."""
         scores, fired = self.trigger(predictions)
         unfamiliar = self.guard(predictions)[1] if self.guard else None
@@ -61,7 +61,7 @@ class Policy:
         notes = outcome.notes
         if not act and fired.any():
             notes += (Note.where(fired, "the correction is not adopted, although the cue fired"),)
-        outcome = replace(outcome, fired=fired, score=scores, notes=notes)
+        outcome = replace(outcome, fired=fired, score=scores, notes=notes, source=source)
         if self.guard and unfamiliar is not None:
             return outcome.abstaining(unfamiliar, f"{name_of(self.guard.cue)} found it unfamiliar")
         return outcome
@@ -75,7 +75,7 @@ class Policy:
         return checked_repair(self.reasoner, predictions, suspect)
 
     def _repaired(self, predictions: Predictions, fired: Array) -> Outcome:
-        rows = np.flatnonzero(fired)
+        rows = fired.nonzero()[0]
         if len(rows) == len(predictions):
             return self.repair(predictions)
         outcome = assessed(self.reasoner, predictions)

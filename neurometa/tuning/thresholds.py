@@ -41,11 +41,11 @@ class Cutoff:
     by_class: Mapping[Any, float] = field(default_factory=dict)
 
     def fires(self, scores: Array, predictions: Predictions) -> Array:
-        cuts: Any = self.value
-        if self.by_class:
-            classes = predictions.head(self.head).classes
-            cuts = np.array([self.by_class.get(each, self.value) for each in classes], dtype=float)
-            cuts = cuts[predictions.codes(self.head)]
+        if not self.by_class:
+            return scores >= self.value if self.value == -np.inf else scores > self.value
+        classes = predictions.head(self.head).classes
+        cuts = np.array([self.by_class.get(each, self.value) for each in classes], dtype=float)
+        cuts = cuts[predictions.codes(self.head)]
         return np.asarray((scores > cuts) | (cuts == -np.inf))
 
 

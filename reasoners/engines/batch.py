@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.errors import NeurometaError
 from neurometa.evidence import assignment_of, weights_of
 from neurometa.knowledge.grounding import SOFT, Grounding
 from neurometa.knowledge.heads import UNDECLARED
@@ -115,6 +114,11 @@ class Batch:
             return self.log_normaliser
         return self._log_mass(self.grounding.parts(self.grounding.hard))
 
+    def least_valid_mass(self, answers: Answers) -> Array:
+        """The valid mass, or where that is not known, the answer's own share of it."""
+        exact = self.log_valid_mass
+        return np.asarray(np.exp(np.where(np.isnan(exact), answers.log_weight, exact)))
+
     def marginals(self) -> Array:
         """The posterior probability of each column. NaN where it is not known exactly."""
         marginals = self._probs.copy()
@@ -153,8 +157,7 @@ class Batch:
             (part.slots, self._rank(part, self._favoured, k=k))
             for part in self.grounding.repair_parts
         ]
-        bound = {slot for slots, _ in lists for slot in slots.tolist()}
-        for slot in sorted(set(np.flatnonzero(self.layout.is_scored).tolist()) - bound):
+        for slot in self.grounding.free_slots.tolist():
             order = np.argsort(
                 -self._favoured[:, slice(*self.layout.offsets[slot : slot + 2])], kind="stable"
             )[:, :k]
@@ -170,16 +173,10 @@ class Batch:
         log_weight = np.take_along_axis(
             self.weights, self.layout.offsets[:-1] + np.maximum(answer, 0), 1
         ).sum(axis=1)
-        self._verify(answer[~is_lost & (answer != self.own).any(axis=1)])
-        if self.layout.is_given.any():
+        self.grounding.verify(answer[~is_lost & (answer != self.own).any(axis=1)])
+        if self.layout.has_given:
             status = np.where((self.own == UNDECLARED).any(axis=1), ABSTAINED, status)
         return Answers(answer, status, optimal & (status == KEPT), log_weight)
-
-    def _verify(self, answers: Array) -> None:
-        """No engine is taken at its word."""
-        for part in self.grounding.repair_parts if len(answers) else ():
-            if not part.condition.evaluate(answers).all():
-                raise NeurometaError(f"A repair broke {list(part.rules)}. Is a predicate random?")
 
     def _holding(self, trusted: Array) -> Array:
         return np.asarray(self._favoured + self.layout.pinned(np.where(trusted, self.own, -1)))
@@ -207,7 +204,7 @@ class Batch:
 
     @property
     def _counts_twice(self) -> Array | bool:
-        """Rows where a soft rule has an unknown slot, so that a labelling may both obey and break it."""
+        """Rows where a soft rule has an unknown slot, so that a labelling can go either way."""
         slots = [
             slot for name in self.grounding.soft for slot in self.grounding.conditions[name].slots
         ]

@@ -64,7 +64,7 @@ def search(
 
 
 class _Options(dict[int, list[tuple[float, int]]]):
-    """For each slot, when first asked, its possible classes as (regret, code), the own one first."""
+    """For each slot, once asked, its possible classes as (regret, code), the own one first."""
 
     def __init__(self, own: Mapping[int, int], weights: Array, layout: Layout) -> None:
         self._own, self._weights, self._offsets = own, weights, layout.offsets

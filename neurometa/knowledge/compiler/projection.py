@@ -48,7 +48,7 @@ def live_nodes(graph: Graph) -> list[Array]:
 def _distinct_sets(groups: Array, members: Array, count: int) -> tuple[Array, Array, Array]:
     """Number the distinct sets among `count` groups of sorted members.
 
-    Returns each group's number, and the owners and the mask of the members of each set's first group.
+    Returns each group's number, and of the members of each set's first group, owners and mask.
     """
     bounds = np.searchsorted(groups, np.arange(count + 1)) * members.itemsize
     packed = members.tobytes()

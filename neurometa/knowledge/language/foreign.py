@@ -38,7 +38,7 @@ def predicate_heads(name: str, function: Callable[..., object]) -> list[str]:
 
 
 def predicate(name: str, function: Callable[..., object], layout: Layout) -> Expr:
-    """A function of one row's class values: an array for each head, or one value if it is scalar."""
+    """A function of one row's class values: an array for each head, or a scalar head's value."""
     heads = []
     for head in predicate_heads(name, function):
         if head not in layout.heads:
@@ -104,7 +104,7 @@ def smt_script(name: str, text: str) -> tuple[str, set[str]]:
     for command, span in _commands(name, text):
         if command[1] not in _COMMANDS + _IGNORED:
             raise RuleError(
-                f"Rule {name!r} uses the SMT-LIB command {command[1]!r}. {suggest(command[1], _COMMANDS)}"
+                f"Rule {name!r} cannot use {command[1]!r}. {suggest(command[1], _COMMANDS)}"
             )
         # Slots are declared for the user. Blanks keep z3's line numbers right.
         is_kept = command[1] in ("assert", "define-fun")

@@ -22,7 +22,7 @@ _DIGITS = {**{digit: digit for digit in range(10)}, **{str(digit): digit for dig
 
 @dataclass
 class Functions:
-    """One method for each function. `declared` names the heads whose classes the knowledge lists."""
+    """One method for each function. The knowledge lists the classes of the `declared` heads."""
 
     hierarchy: Hierarchy | None
     declared: Collection[str]

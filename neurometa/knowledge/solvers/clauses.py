@@ -90,7 +90,7 @@ class Clauses:
         """For each class of either slot, the classes of the other that go with it."""
         slots = sorted(condition.slots)
         shape = tuple(self._layout.sizes[slots])
-        pairs = np.zeros((shape[0] * shape[1], slots[1] + 1), dtype=np.int32, order="F")
+        pairs = np.zeros((shape[0] * shape[1], slots[1] + 1), dtype=np.int32)
         pairs[:, slots] = np.indices(shape).reshape(2, -1).T
         allowed = condition.evaluate(pairs).reshape(shape) != 0
         for (slot, other), table in [(slots, allowed), (slots[::-1], allowed.T)]:

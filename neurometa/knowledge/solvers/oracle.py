@@ -75,7 +75,7 @@ class Oracle(ABC):
     def _solve(
         self, reading: Mapping[int, int], unlike: Array | None, deadline: float
     ) -> Array | Refusal:
-        """The codes of the slots. With `unlike`, some unique slot must differ from its code there."""
+        """The codes of the slots. With `unlike`, some unique slot must differ from it."""
 
     @abstractmethod
     def _exclude(self, codes: Mapping[int, int]) -> None:

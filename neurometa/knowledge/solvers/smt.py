@@ -1,4 +1,4 @@
-"""Conditions as z3 formulas, with one bounded integer for each slot's code, and the oracle on them."""
+"""Conditions as z3 formulas over one bounded integer for each slot, and the oracle on them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

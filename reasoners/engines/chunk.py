@@ -1,0 +1,125 @@
+"""The work that `MostProbable` does on one chunk of rows, here or in a worker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from neurometa.evidence import grounding_of
+from neurometa.knowledge.grounding import Grounding
+from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT
+from neurometa.predictions import Predictions
+from neurometa.reasoners.engines.batch import Answers, Batch
+from neurometa.reasoners.engines.direct import solve_directly
+from neurometa.reasoners.engines.ranking import Engine
+from neurometa.support.arrays import Array, flat
+
+
+class Solved(NamedTuple):
+    """The fields of an outcome, without the predictions, which a worker need not send back."""
+
+    codes: Mapping[str, Array]
+    status: Array
+    confidence: Array
+    valid_mass: Array
+    optimal: Array
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Solved"]) -> "Solved":
+        codes, *columns = zip(*pieces, strict=True)
+        by_head = {name: np.concatenate([each[name] for each in codes]) for name in codes[0]}
+        return cls(by_head, *map(np.concatenate, columns))
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The reasoner's settings. `weights` replaces the declared weights of soft rules."""
+
+    engine: Engine
+    time_limit: float
+    min_mass: float
+    weights: Mapping[str, float] | None
+
+    def batch(self, predictions: Predictions) -> Batch:
+        grounding = grounding_of(predictions)
+        rules = grounding.knowledge.rules
+        prices = self.weights or {name: rules[name].weight or 0 for name in grounding.soft}
+        return Batch(predictions, grounding, prices, self.engine, self.time_limit)
+
+    def repair(self, predictions: Predictions, masks: Mapping[str, Array] | None) -> list[Solved]:
+        if masks is None and not self.min_mass and (solved := self._direct(predictions, False)):
+            return [solved]
+        batch, trusted = self.batch(predictions), None
+        if masks is not None:
+            trusted = np.zeros(batch.own.shape, dtype=bool)
+            for name, mask in masks.items():
+                trusted[:, batch.layout.slots[name]] = ~flat(mask)
+        return [_solved(predictions, batch, self.screened(batch, batch.best(trusted)))]
+
+    def assess(self, predictions: Predictions, _: None) -> list[Solved]:
+        if solved := self._direct(predictions, True):
+            return [solved]
+        batch = self.batch(predictions)
+        answers = batch.as_it_stands()
+        solved = _solved(predictions, batch, answers)
+        solved.confidence[(answers.status == INFEASIBLE) & (solved.valid_mass > 0)] = 0
+        return [solved._replace(status=np.zeros_like(solved.status))]
+
+    def k_best(self, predictions: Predictions, _: None, k: int) -> list[Solved]:
+        batch = self.batch(predictions)
+        return [_solved(predictions, batch, answers) for answers in batch.k_best(k)]
+
+    def screened(self, batch: Batch, answers: Answers) -> Answers:
+        """Abstain on a flagging rule, or on too little valid mass."""
+        grounding = batch.grounding
+        if not grounding.flags and not self.min_mass:
+            return answers
+        is_found = answers.status == KEPT
+        abstains = is_found & (batch.least_valid_mass(answers) < self.min_mass)
+        if grounding.flags:
+            abstains |= ~grounding.holds(grounding.flags, batch.own)
+            repaired = np.where(batch.own < 0, batch.own, answers.assignment)[is_found]
+            abstains[is_found] |= ~grounding.holds(grounding.hard + grounding.flags, repaired)
+        status = np.where(abstains, ABSTAINED, answers.status)
+        return answers._replace(status=status, optimal=answers.optimal & ~abstains)
+
+    def _direct(self, predictions: Predictions, keep: bool) -> Solved | None:
+        if self.engine not in ("auto", "diagram") or _is_bare(predictions):
+            return None
+        grounding = grounding_of(predictions)
+        found = solve_directly(predictions, grounding, keep) if grounding.is_plain else None
+        if found is None:
+            return None
+        codes, status = _codes(grounding, found.assignment), found.is_changed.astype(np.int8)
+        return Solved(codes, status, found.confidence, found.valid_mass, found.confidence > 0)
+
+
+def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
+    """Rows that are not accepted keep the model's labels."""
+    is_found = answers.status == KEPT
+    assignment = np.where(is_found[:, None], answers.assignment, batch.own)
+    is_changed = ((assignment != batch.own) & batch.is_labelled).any(axis=1)
+    unknown = np.nan if _is_bare(predictions) else 0
+    log_posterior = answers.log_weight - np.where(is_found, batch.log_normaliser, np.nan)
+    return Solved(
+        _codes(batch.grounding, assignment),
+        np.where(is_found, is_changed, answers.status).astype(np.int8),
+        np.exp(np.minimum(log_posterior + unknown, 0)),
+        np.exp(np.minimum(batch.log_valid_mass + unknown, 0)),
+        answers.optimal,
+    )
+
+
+def _codes(grounding: Grounding, assignment: Array) -> dict[str, Array]:
+    slots, rows = grounding.layout.slots, len(assignment)
+    return {
+        head.name: assignment[:, slots[head.name]].astype(head.code_type).reshape(rows, *head.shape)
+        for head in grounding.heads
+        if head.kind != "given"
+    }
+
+
+def _is_bare(predictions: Predictions) -> bool:
+    """Labels with no confidence have no probabilities, and so no posterior."""
+    return any(predictions.scores(name).values is None for name in predictions.heads)
