@@ -74,7 +74,9 @@ class CorrectorCallback(EitherCallback):
         self.corrector: Corrector | None = None
         self.audit: Audit | None = None
         self._template = corrector
-        self._layout = Layout(form, heads, unpack, knowledge or _knowledge_in(corrector))
+        if corrector and knowledge is None:
+            knowledge = knowledge_of(corrector.reasoner, corrector.cue, corrector.abstain_on)
+        self._layout = Layout(form, heads, unpack, knowledge)
         self._options = {"classes": classes, "model_id": model_id}
         self._report, self._name, self._trusted = report, name, trusted
         self._module, self._layer, self._dataloader_idx = module, embeddings, dataloader_idx
@@ -190,12 +192,6 @@ def _state_key(name: str) -> str:
 
 def _corrector_in(state: Mapping[str, Any], trusted: bool) -> Corrector:
     return archive.loads(state["corrector"].cpu().numpy().tobytes(), Corrector, trusted=trusted)
-
-
-def _knowledge_in(corrector: Corrector | None) -> Knowledge | None:
-    roles = (corrector.reasoner, corrector.cue, corrector.abstain_on) if corrector else ()
-    lists = (role if isinstance(role, list | tuple) else [role] for role in roles)
-    return knowledge_of(*(part for parts in lists for part in parts))
 
 
 def _loader(loaders: Any, index: int) -> Any:
