@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -245,18 +246,27 @@ def peers(data, results):
         results.add("PyOD ECOD, scoring one batch: our time / theirs", ratio, at_most=1)
 
 
+def processor_seconds(work):
+    """Over all threads. Unlike the wall time, other processes hardly disturb it."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 def search_and_measure():
     points = np.random.default_rng(0).standard_normal((150_000, 128), dtype=np.float32)
     rows = nm.Predictions.from_labels(np.zeros(len(points), int), embeddings=points)
-    time = seconds(lambda: cues.NearestNeighbours().fit(rows[:50_000]).score(rows[50_000:]), 1)
+    used = processor_seconds(
+        lambda: cues.NearestNeighbours().fit(rows[:50_000]).score(rows[50_000:])
+    )
     # Not `getrusage`, whose peak is inherited from the parent process.
-    return time, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    return used, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def neighbours(data, results):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        time, peak = pool.submit(search_and_measure).result()
-    results.add("100,000 rows against 50,000, 128 wide: seconds", time)
+        used, peak = pool.submit(search_and_measure).result()
+    results.add("100,000 rows against 50,000, 128 wide: processor seconds", used)
     results.add("100,000 rows against 50,000: peak GB of the process", peak / 1e9, at_most=1)
 
 
@@ -266,8 +276,8 @@ def audit(data, results):
     logits = rng.standard_normal((50_000, 1000), dtype=np.float32)
     logits[np.arange(50_000), true] += 4
     predictions = nm.Predictions.from_logits(3 * logits)
-    time = seconds(lambda: str(nm.audit(predictions, true)), 1)
-    results.add("audit of 50,000 rows by 1,000 classes: seconds", time, at_most=30)
+    used = processor_seconds(lambda: str(nm.audit(predictions, true)))
+    results.add("audit of 50,000 rows by 1,000 classes: processor seconds", used, at_most=30)
 
 
 if __name__ == "__main__":
