@@ -6,8 +6,8 @@ from control_digits import accuracy, forward, mnist, new_mlp, trained
 import neurometa as nm
 from neurometa.control import ActiveLearner
 
-SEEDS = 5
-POOL = 30_000
+SEEDS = 3
+POOL = 20_000
 BUDGET = 800
 DIGITS = {"shape": [2], "classes": list(range(10))}
 SUMS = nm.Knowledge(

@@ -64,4 +64,4 @@ def imagenet(data, results):
         gmacs = {row["model"]: float(row["gmacs"]) for row in csv.DictReader(table)}
     costs = [gmacs[name] for name in file["models"]]
     for share, lead in [(0.55, -0.25), (1, 0.25)]:
-        against_the_best("imagenet", file, costs, share, OVERHEAD_IN_GMACS, 5, results, lead)
+        against_the_best("imagenet", file, costs, share, OVERHEAD_IN_GMACS, 3, results, lead)

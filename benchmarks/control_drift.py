@@ -14,7 +14,7 @@ from neurometa import control, cues, reasoners
 SEEDS = 3
 CLEAN_STREAMS = 200
 CLEAN_ROWS = 5000
-RECENT_ROWS = 600
+RECENT_ROWS = 500
 FALSE_ALARMS = 0.05
 CARDS = checksum(16)
 
@@ -106,10 +106,11 @@ def recover(model, images, turned, digits, rng):
 
 def drift(data, results):
     warnings.simplefilter("ignore", nm.errors.NeurometaWarning)
-    training, (images, digits) = map(torch.from_numpy, mnist(data, "train")), mnist(data, "test")
-    training, images, streams, runs = list(training), torch.from_numpy(images), [], []
+    model = trained_cnn(*map(torch.from_numpy, mnist(data, "train")), seed=0)
+    images, digits = mnist(data, "test")
+    images, streams, runs = torch.from_numpy(images), [], []
     for seed, share in enumerate(np.array_split(range(CLEAN_STREAMS), SEEDS)):
-        rng, model = np.random.default_rng(seed), trained_cnn(*training, seed)
+        rng = np.random.default_rng(seed)
         turned = rotated(images, rng)
         streams += watch(
             logits_of(model, images), logits_of(model, turned), digits, len(share), rng

@@ -18,8 +18,8 @@ from neurometa.control import LegacyTrustStrategy, Trust
 
 SEEDS = 3
 CLIENTS, UNSOUND = 20, 6
-EXAMPLES = 12_000
-ROUNDS = 25
+EXAMPLES = 8_000
+ROUNDS = 20
 
 
 class Client(flwr.client.NumPyClient):
@@ -45,7 +45,7 @@ class Watched(LegacyTrustStrategy):
 
 def final_model(strategy, clients, seed, rounds=ROUNDS):
     """Serve on a free port of this machine, with each client in a thread."""
-    models = [new_mlp(784, 64, np.random.default_rng(seed))]
+    models = [new_mlp(784, 32, np.random.default_rng(seed))]
     strategy.initial_parameters = flwr.common.ndarrays_to_parameters(models[0])
     strategy.evaluate_fn = lambda _, arrays, __: models.append(arrays)
     strategy.min_fit_clients = strategy.min_available_clients = len(clients)
@@ -61,7 +61,10 @@ def final_model(strategy, clients, seed, rounds=ROUNDS):
 
     strategy.on_fit_config_fn = connect_once_listening
     config = flwr.server.ServerConfig(rounds)
-    flwr.server.start_server(server_address=address, strategy=strategy, config=config)
+    server = flwr.server.Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
+    # Clients take turns, since threads that train at once only fight over the interpreter.
+    server.set_max_workers(1)
+    flwr.server.start_server(server_address=address, server=server, config=config)
     return models[-1]
 
 
@@ -95,16 +98,16 @@ def one_seed(seed, x, y, test):
     ceiling = score(FedAvg(), shards=shards[UNSOUND:])
     yield "sound clients alone: FedAvg", ceiling
     for fault in ("flipped labels", "noise"):
-        yield f"{fault}: FedAvg", score(FedAvg(), fault)
-        yield f"{fault}: median", score(FedMedian(), fault)
-        yield f"{fault}: trimmed mean", score(FedTrimmedAvg(beta=UNSOUND / CLIENTS), fault)
-        yield f"{fault}: Krum", score(Krum(num_malicious_clients=UNSOUND), fault)
-        yield f"{fault}: trust, no server rows", score(Watched(), fault)
         own = score(strategy := Watched(Trust(predict)), fault)
         yield f"{fault}: trust", own
         yield f"{fault}: trust, points lost", ceiling - own
         yield f"{fault}: unsound clients excluded", len(strategy.trust.excluded - strategy.sound)
         yield f"{fault}: sound clients excluded", len(strategy.trust.excluded & strategy.sound)
+        yield f"{fault}: FedAvg", score(FedAvg(), fault)
+        yield f"{fault}: median", score(FedMedian(), fault)
+        yield f"{fault}: trimmed mean", score(FedTrimmedAvg(beta=UNSOUND / CLIENTS), fault)
+        yield f"{fault}: Krum", score(Krum(num_malicious_clients=UNSOUND), fault)
+    yield "flipped labels: trust, no server rows", score(Watched(), "flipped labels")
     for title, parts in {"all sound": shards, "all sound, more skew": skewed}.items():
         yield f"{title}: FedAvg", score(FedAvg(), shards=parts)
         yield f"{title}: trust", score(strategy := Watched(Trust(predict)), shards=parts)

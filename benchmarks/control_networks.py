@@ -52,7 +52,7 @@ def cascade(small, large, images, digits, seed):
 def live(data, results):
     warnings.simplefilter("ignore", nm.errors.NeurometaWarning)
     training, test = mnist(data, "train"), mnist(data, "test")
-    cnn = trained_cnn(*map(torch.from_numpy, training), 0, widths=(32, 64), epochs=1)
+    cnn = trained_cnn(*map(torch.from_numpy, training), 0, widths=(16, 32), epochs=1)
     mlps = [mlp_of(*training, hidden, 3, 0) for hidden in (16, 64)]
     tiny, small = (
         lambda x, mlp=mlp: nm.Predictions.from_logits(forward(mlp, x.reshape(-1, 784))[1])

@@ -33,12 +33,12 @@ def timed(predict, images, labels):
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--quick", action="store_true", help="train for fewer epochs")
-epochs = 2 if parser.parse_args().quick else 8
+epochs = 3 if parser.parse_args().quick else 8
 
 torch.manual_seed(0)
 pixels, digits = map(torch.tensor, mnist_data())
 images = pixels.float().reshape(-1, 1, 28, 28) / 255
-train, val, test = ((images[r], digits[r]) for r in torch.randperm(5000).split([2500, 1500, 1000]))
+train, val, test = ((images[r], digits[r]) for r in torch.randperm(5000).split([2000, 2000, 1000]))
 
 mlp = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
 cnn = nn.Sequential(
@@ -49,10 +49,11 @@ cnn = nn.Sequential(
 small, large = trained(mlp, *train, epochs), trained(cnn, *train, epochs)
 
 # Costs that are not stated are measured, in seconds. Here all the large network's time is worth
-# four points of accuracy.
-price = 0.04 / timed(large, *val)[1]
-controller = Controller({"small": Mode(small), "large": Mode(large)}, price=price, batch_size=1000)
-controller.fit(*val)
+# five points of accuracy.
+price = 0.05 / timed(large, *val)[1]
+modes = {"small": Mode(small), "large": Mode(large)}
+# So few rows may not prove that it pays. The report says whether they do, and it routes regardless.
+controller = Controller(modes, price=price, batch_size=1000, require_proof=False).fit(*val)
 print(controller.report, end="\n\n")
 controller.report.to_html("frontier.html")
 

@@ -60,8 +60,8 @@ monitor = control.DriftMonitor(corrector, false_alarms=0.01).fit(val)
 
 print("1,000 upright rows:", monitor.update(read(upright[numbers(1000)])) or "no alarm")
 recent = tilted[numbers(500)]
+# The alarm marks the corrector's verdict as stale, and it says so in a warning.
 print("then tilted ones:", monitor.update(read(recent)) or "no alarm")
-print(corrector)
 
 show("as it was", model)
 show("self-trained", control.fine_tune(model, recent, None, rounds=epochs))

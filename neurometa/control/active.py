@@ -109,11 +109,12 @@ class ActiveLearner:
                 them, what labels gain is bounded by how much they change the pool's predictions.
         """
         pool = self._conformed(pool)
-        is_open = np.hstack([~flat(each) for each in self._settled.values()]).any(axis=1)
-        self.stopped = self.stopped or self._reason_to_stop(is_open, validation or (pool, None))
+        is_open = np.hstack([~flat(each) for each in self._settled.values()])
+        open_rows = np.flatnonzero(is_open.any(axis=1))
+        self.stopped = self.stopped or self._reason_to_stop(open_rows, validation or (pool, None))
         if self.stopped:
             return False
-        rows = self._choose(pool, np.flatnonzero(is_open))
+        rows = self._choose(pool, open_rows)
         if pool.knowledge and pool.knowledge.rules:
             self._ask_in_turn(pool[rows].bare(), rows, ask)
         else:
@@ -138,8 +139,8 @@ class ActiveLearner:
             raise InputError(f"The pool had {count:,} rows, and now has {len(pool):,}.")
         return pool
 
-    def _reason_to_stop(self, is_open: Array, evidence: tuple[Predictions, Any]) -> str | None:
-        if not is_open.any():
+    def _reason_to_stop(self, open_rows: Array, evidence: tuple[Predictions, Any]) -> str | None:
+        if not len(open_rows):
             return "every row is labelled"
         if self.asked == self.budget:
             return f"the budget of {self.budget:,} labels is spent"

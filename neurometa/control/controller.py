@@ -88,7 +88,7 @@ class Controller:
         overhead = self.overhead or 0.0
         plan, level = self._plan(planner, metric, overhead)
         router = Router(
-            modes, recording.schema, self.features, curves, reliability, costs, overhead, plan
+            modes, recording.blank, self.features, curves, reliability, costs, overhead, plan
         )
         if self.overhead is None and any(mode.cost is None for mode in modes.values()):
             overhead = overhead_seconds(router, level, take(inputs, batch), trial)
@@ -120,7 +120,7 @@ class Controller:
     def audit(self, inputs: Any, labels: Any) -> Frontier:
         """The report again, on other labelled rows. Runs every mode on all of them."""
         fit = self._fitted
-        recording = Recording.of(fit.router.modes, self.features, inputs, labels, fit.router.schema)
+        recording = Recording.of(fit.router.modes, self.features, inputs, labels, fit.router.blank)
         return self._measure(fit.router, fit.level, fit.baselines, recording)
 
     @property

@@ -9,7 +9,8 @@ import torch
 from torch.nn import functional
 
 from neurometa.contracts import Reasoner, knowledge_of
-from neurometa.control.recovery import confident_rows, require_rounds
+from neurometa.control.recovery import confident_rows
+from neurometa.cues.base import require_count
 from neurometa.errors import InputError
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
@@ -39,7 +40,8 @@ def fine_tune(
         reasoner: With None, the model learns from its own labels: plain self-training.
         given: The rows' values for the knowledge's given heads.
     """
-    require_rounds(rounds)
+    require_count("rounds", rounds)
+    require_count("batch_size", batch_size)
     if not len(inputs):
         raise InputError("A model cannot be fine-tuned on no rows.")
     tuned = copy.deepcopy(model).eval()
@@ -50,10 +52,10 @@ def fine_tune(
     rng = np.random.default_rng(seed)
     for _ in range(rounds):
         with torch.no_grad():
-            logits = _joined([tuned(batch.to(device)) for batch in inputs.split(batch_size)])
+            logits = _joined([tuned(batch.to(device)) for batch in torch.split(inputs, batch_size)])
         predictions = Predictions.from_logits(logits, knowledge=knowledge_of(reasoner), given=given)
         rows, outcome = confident_rows(predictions, reasoner, min_confidence)
-        for batch in torch.from_numpy(rng.permutation(rows)).split(batch_size):
+        for batch in torch.split(torch.from_numpy(rng.permutation(rows)), batch_size):
             optimiser.zero_grad()
             torch.autograd.backward(_losses(tuned(inputs[batch].to(device)), outcome[batch]))
             optimiser.step()

@@ -48,10 +48,19 @@ class Mode:
     def is_reasoner(self) -> bool:
         return hasattr(self.run, "repair")
 
-    def predict(self, inputs: Any) -> Predictions:
-        """Run the model, and check what it returns."""
+    def predict(self, inputs: Any, name: str | None = None) -> Predictions:
+        """Run the model, and check what it returns. An error calls the mode by `name`."""
         assert callable(self.run)
-        return checked_predictions(self.run(inputs), len(inputs), "A mode's function")
+        result: object = self.run(inputs)
+        source = "A mode" if name is None else f"Mode {name!r}"
+        if not isinstance(result, Predictions):
+            raise InputError(
+                f"{source} returned {type(result).__name__}, not Predictions: wrap it with "
+                "`Predictions.from_logits`, `from_probs` or `from_labels`."
+            )
+        if len(result) != len(inputs):
+            raise InputError(f"{source} answered {len(result):,} of {len(inputs):,} rows.")
+        return result
 
     def repair(
         self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
@@ -85,18 +94,6 @@ def checked_modes(modes: Mapping[str, Mode]) -> dict[str, Mode]:
                 )
             checked[name] = replace(mode, reads=reads)
     return checked
-
-
-def checked_predictions(result: object, rows: int, source: str) -> Predictions:
-    """What a user's function returned, if that is Predictions for the rows that it was given."""
-    if not isinstance(result, Predictions):
-        raise InputError(
-            f"{source} returned {type(result).__name__}, not Predictions: wrap it with "
-            "`Predictions.from_logits`, `from_probs` or `from_labels`."
-        )
-    if len(result) != rows:
-        raise InputError(f"{source} answered {len(result):,} of {rows:,} rows.")
-    return result
 
 
 def require_amount(name: str, value: float) -> None:

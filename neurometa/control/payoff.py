@@ -7,6 +7,7 @@ import numpy as np
 
 from neurometa.analysis.metrics import Accuracy
 from neurometa.control.modes import require_amount
+from neurometa.cues.base import require_count
 from neurometa.errors import InputError
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
@@ -17,13 +18,12 @@ class Payoff:
     """Compares the model now with the model of `patience` steps ago, on the same rows.
 
     With true labels, the gain is that in accuracy. Without, it is the share of labels that changed,
-    which the gain in accuracy cannot exceed: that rule is late to stop, but never early.
+    which the gain in accuracy cannot exceed: so that rule errs towards going on.
     """
 
     def __init__(self, price: float, patience: int, unit: str) -> None:
         require_amount("The price", price)
-        if patience < 1:
-            raise InputError(f"patience must be at least 1, not {patience!r}.")
+        require_count("patience", patience)
         self._price, self._unit = price, unit
         self._history: deque[tuple[int, Predictions]] = deque(maxlen=patience + 1)
 

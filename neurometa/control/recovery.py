@@ -6,6 +6,7 @@ import numpy as np
 
 from neurometa.calibration import Calibration
 from neurometa.contracts import Reasoner, checked_repair, name_of, require_fitted
+from neurometa.cues.base import require_count
 from neurometa.errors import InputError, require_probability
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
@@ -44,7 +45,7 @@ def recalibrate(
 
     Each round repairs the rows under the last round's calibration.
     """
-    require_rounds(rounds)
+    require_count("rounds", rounds)
     current = recent
     for _ in range(rounds):
         rows, outcome = confident_rows(current, reasoner, min_confidence)
@@ -69,11 +70,6 @@ def confident_rows(
             "so there is nothing to learn from."
         )
     return rows, outcome
-
-
-def require_rounds(rounds: int) -> None:
-    if rounds < 1:
-        raise InputError(f"rounds must be at least 1, not {rounds!r}.")
 
 
 def _choices(predictions: Predictions, name: str) -> Array:

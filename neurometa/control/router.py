@@ -16,8 +16,7 @@ from neurometa.errors import InputError
 from neurometa.explanation import Note, Reason
 from neurometa.outcome import REPAIRED, Outcome
 from neurometa.predictions import Predictions
-from neurometa.scores import Scores
-from neurometa.support.arrays import Array, flat, read_only, to_numpy
+from neurometa.support.arrays import Array, flat, to_numpy
 from neurometa.support.rows import LazyRows
 from neurometa.tuning.schema import Schema
 
@@ -42,6 +41,11 @@ class Routed(Outcome):
         """What each row cost, the controller's overhead included."""
         return np.asarray(self.predictions.context["controller.cost"])
 
+    @property
+    def denied(self) -> Array:
+        """The cost of what each row went without, because a stream's budget had run short."""
+        return np.asarray(self.predictions.context["controller.denied"])
+
     def ran(self, mode: str) -> Array:
         """Whether a mode ran on each row."""
         never = np.zeros(len(self), bool)
@@ -53,7 +57,8 @@ class Router:
     """All that is needed to answer new rows, at any of the plan's prices."""
 
     modes: Mapping[str, Mode]
-    schema: Schema
+    blank: Predictions
+    """No rows, on the heads that every answer is held to."""
     describe: Callable[[Any], Any] | None
     curves: Curves
     reliability: Mapping[str, Reliability]
@@ -72,7 +77,7 @@ class Router:
         """Follow the policy of one price."""
         if not len(inputs):
             return self._nothing()
-        call = _Call(self, inputs, self.schema, replay)
+        call = _Call(self, inputs, Schema.of(self.blank), replay)
         features = self.curves(features_of(self.describe, inputs))
         allowance -= self.overhead * len(inputs)
         read = partial(call.read, features)
@@ -83,7 +88,8 @@ class Router:
         """Give every row to one mode, with no decision to pay for."""
         if not len(inputs):
             return self._nothing()
-        call, rows, names = _Call(self, inputs, self.schema), len(inputs), path_to(self.modes, name)
+        call = _Call(self, inputs, Schema.of(self.blank))
+        rows, names = len(inputs), path_to(self.modes, name)
         for each in names:
             call.answer(each, np.arange(rows))
         route = Route(
@@ -91,13 +97,14 @@ class Router:
             np.full(rows, len(names) - 1),
             np.full(rows, sum(self.costs[each] for each in names)),
             np.full(rows, np.nan),
+            np.zeros(rows),
         )
         return call.outcome(names, route)
 
     def _nothing(self) -> Routed:
         none = np.empty(0)
-        route = Route(np.empty((0, 0), int), none.astype(int), none, none)
-        return _routed(Outcome.unchanged(_first_answers(self.schema, [], 0)), (), route)
+        route = Route(np.empty((0, 0), int), none.astype(int), none, none, none)
+        return _routed(Outcome.unchanged(self.blank), (), route)
 
 
 @dataclass(eq=False)
@@ -135,7 +142,7 @@ class _Call:
                 if source == mode.reads and (wanted := np.isin(some, rows)).any()
             ]
         else:
-            predictions = self.schema.conform(mode.predict(take(self.inputs, rows)))
+            predictions = self.schema.conform(mode.predict(take(self.inputs, rows), name))
             # Classes that are only collected from labels may grow. Earlier codes stay as they are.
             self.schema = replace(self.schema, heads=predictions.heads)
             new = [(rows, Outcome.unchanged(predictions))]
@@ -143,13 +150,12 @@ class _Call:
         return new
 
     def outcome(self, names: tuple[str, ...], route: Route) -> Routed:
-        count = len(route.cost)
         firsts = [
             (rows, answer.predictions)
             for name, rows, answer in self.answers
             if route.order[rows[0], names.index(name)] == 1
         ]
-        base = _first_answers(self.schema, firsts, count)
+        base = self.schema.conform(firsts[0][1] if len(firsts) == 1 else _merged(firsts))
         outcome = Outcome.from_codes(base, {})
         for name, rows, answer in self.answers:
             is_believed = route.believed[rows] == names.index(name)
@@ -185,29 +191,38 @@ def features_of(describe: Callable[[Any], Any] | None, inputs: Any) -> Array:
     return features
 
 
-def _first_answers(
-    schema: Schema, parts: list[tuple[Array, Predictions]], count: int
-) -> Predictions:
-    """The first mode's predictions. If rows began with different modes, labels and confidences."""
-    if len(parts) == 1:
-        return schema.conform(parts[0][1])
-    scores = {}
-    for name, head in schema.heads.items():
-        codes = np.empty((count, *head.shape), head.code_type)
-        confidence = np.empty(codes.shape)
-        for rows, predictions in parts:
-            codes[rows] = predictions.codes(name)
-            confidence[rows] = np.exp(predictions.scores(name).log_confidence())
-        stated = None if np.isnan(confidence).any() else read_only(confidence)
-        scores[name] = Scores(head, "labels", read_only(codes), stated)
-    return Predictions(scores)
+def _merged(parts: list[tuple[Array, Predictions]]) -> Predictions:
+    """Rows that began with different modes, as the labels and confidences that all of them have."""
+    order, last = np.argsort(np.concatenate([rows for rows, _ in parts])), parts[-1][1]
+
+    def gathered(arrays: list[Any]) -> Any:
+        if any(array is None for array in arrays):
+            return None
+        join = np.ma.concatenate if any(map(np.ma.is_masked, arrays)) else np.concatenate
+        return join(arrays)[order]
+
+    every = [predictions for _, predictions in parts]
+    facts = [name for name in last.given if all(name in p.given for p in every)]
+    confidence = {
+        name: gathered([np.exp(p.scores(name).log_confidence()) for p in every])
+        for name in last.heads
+    }
+    return Predictions.from_labels(
+        {name: gathered([p.labels[name] for p in every]) for name in last.heads},
+        {name: values for name, values in confidence.items() if not np.isnan(values).any()},
+        knowledge=last.knowledge,
+        given={name: gathered([p.given[name] for p in every]) for name in facts},
+        groups=gathered([p.groups for p in every]),
+        ids=gathered([p.ids for p in every]),
+    )
 
 
 def _routed(outcome: Outcome, names: tuple[str, ...], route: Route) -> Routed:
     record = {f"controller.ran.{name}": route.order[:, i] > 0 for i, name in enumerate(names)}
     record["controller.mode"] = np.array(names, dtype=str)[route.believed]
-    record["controller.cost"] = route.cost
-    values = {each.name: getattr(outcome, each.name) for each in fields(outcome)} | {
+    record |= {"controller.cost": route.cost, "controller.denied": route.denied}
+    values: dict[str, Any] = {each.name: getattr(outcome, each.name) for each in fields(outcome)}
+    values |= {
         "predictions": outcome.predictions.with_context(**record),
         "fired": (route.order > 1).any(axis=1),
         "score": route.gain,

@@ -25,6 +25,8 @@ class Route:
     cost: Array
     gain: Array
     """What going on after the first mode was predicted to gain, at best. NaN if nothing could."""
+    denied: Array
+    """The cost of what each row wanted, and the allowance did not stretch to."""
 
 
 class _Choice(NamedTuple):
@@ -51,7 +53,7 @@ def follow(
     """
     count, prices = len(features), np.array([costs[name] for name in plan.modes])
     order = np.zeros((count, len(plan.modes)), np.int8)
-    believed, gain = np.zeros(count, int), np.full(count, np.nan)
+    believed, gain, denied = np.zeros(count, int), np.full(count, np.nan), np.zeros(count)
     readings: dict[str, Reading] = {}
     waiting: dict[State, Array] = {(): np.arange(count)}
     turn = 0
@@ -77,6 +79,7 @@ def follow(
 
         arrivals: dict[State, list[Array]] = {}
         for (state, choice), picks in zip(choices.items(), _granted(choices, spare), strict=True):
+            denied[choice.rows] += choice.extra_cost * (picks != choice.wanted)
             for option in np.unique(picks[picks >= 0]):
                 name, rows = plan.steps[state].options[option], choice.rows[picks == option]
                 order[rows, plan.modes.index(name)] = turn
@@ -85,7 +88,7 @@ def follow(
             if len(rows := np.flatnonzero(turns == turn)):
                 _store(readings, name, count, rows, read(name, rows))
         waiting = {state: np.concatenate(parts) for state, parts in arrivals.items()}
-    return Route(order, believed, (order > 0) @ prices, gain)
+    return Route(order, believed, (order > 0) @ prices, gain, denied)
 
 
 def _choose(rows: Array, net: Array, costs: Array, may_stop: bool) -> _Choice:

@@ -26,7 +26,7 @@ class Stream:
     rows: int = 0
     spent: float = 0.0
     _excess: float = field(default=0.0, repr=False)
-    """How much more than planned a row has lately cost."""
+    """How much more than planned a row has lately asked for."""
 
     def __call__(self, inputs: Any) -> Routed:
         if self._fixed_mode is not None:
@@ -44,6 +44,7 @@ class Stream:
         level = router.plan.level_within(aim - router.overhead - self._excess)
         outcome = router.run(inputs, level, in_hand + self.budget * count)
         if count:
-            excess = float(outcome.cost.mean() - router.overhead - router.plan.spending[level])
+            wanted = (outcome.cost + outcome.denied).mean() - router.overhead
+            excess = float(wanted - router.plan.spending[level])
             self._excess += (excess - self._excess) * count / (count + _HORIZON)
         return outcome

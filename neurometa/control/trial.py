@@ -38,7 +38,6 @@ class Recording:
     predictions: Mapping[str, Predictions]
     truth: Truth
     features: Array
-    schema: Schema
 
     @classmethod
     def of(
@@ -47,14 +46,14 @@ class Recording:
         describe: Callable[[Any], Any] | None,
         inputs: Any,
         labels: Any,
-        fitted: Schema | None = None,
+        fitted: Predictions | None = None,
     ) -> "Recording":
-        """Run the models. Classes keep the order that they have in the `fitted` schema."""
+        """Run the models. Classes keep the order that they have in the `fitted` predictions."""
         if not len(inputs):
             raise InputError("A controller needs labelled rows, and there are none.")
         rows = np.arange(len(inputs))
         said = {
-            name: mode.predict(take(inputs, rows))
+            name: mode.predict(take(inputs, rows), name)
             for name, mode in modes.items()
             if not mode.is_reasoner
         }
@@ -65,15 +64,20 @@ class Recording:
             except InputError as error:
                 raise InputError(f"Mode {name!r} does not match the others: {error}") from error
         truth = Truth.of(next(iter(said.values())), labels)
-        return cls(said, truth, features_of(describe, inputs), schema)
+        return cls(said, truth, features_of(describe, inputs))
 
     def __getitem__(self, rows: Array) -> "Recording":
         said = {name: each[rows] for name, each in self.predictions.items()}
-        return Recording(said, self.truth[rows], self.features[rows], self.schema)
+        return Recording(said, self.truth[rows], self.features[rows])
 
     @property
     def groups(self) -> Array | None:
         return next((p.groups for p in self.predictions.values() if p.groups is not None), None)
+
+    @property
+    def blank(self) -> Predictions:
+        """No rows, on the heads and the knowledge that all the models share."""
+        return next(iter(self.predictions.values())).bare()[np.empty(0, int)]
 
     def is_scored(self, metric: RowMetric) -> Array:
         """Which rows have a true label that the metric can be measured on. Some must."""
@@ -119,7 +123,9 @@ class Recording:
         return outcome, list(cues)
 
 
-def _shared_schema(said: Mapping[str, Predictions], labels: Any, fitted: Schema | None) -> Schema:
+def _shared_schema(
+    said: Mapping[str, Predictions], labels: Any, fitted: Predictions | None
+) -> Schema:
     """The heads of a model that states its classes, or else every class that was seen."""
     knowledge = next((each.knowledge for each in said.values() if each.knowledge), None)
     every = [each.with_knowledge(knowledge) for each in said.values()]
@@ -128,7 +134,7 @@ def _shared_schema(said: Mapping[str, Predictions], labels: Any, fitted: Schema 
         scores = [each.scores(name) for each in every if name in each.heads]
         stated = [each.head for each in scores if not each.head.inferred]
         counted = [each.head for each in scores if each.form != "labels"]
-        known = fitted.heads.get(name) if fitted else None
+        known = fitted.heads.get(name) if fitted is not None else None
         if known and not known.inferred:
             heads[name] = known
         elif stated or counted:

@@ -92,7 +92,7 @@ class Trust:
         self._usual_distance: dict[Hashable, float] = {}
 
     def aggregate(
-        self, model: Arrays, updates: Mapping[Hashable, tuple[Arrays, Any] | str]
+        self, model: Arrays, updates: Mapping[Any, tuple[Arrays, Any] | str]
     ) -> dict[str, Array]:
         """One round: the next model, which is the same again if no update can be used.
 
@@ -124,7 +124,7 @@ class Trust:
         return merged
 
     def _usable(
-        self, model: Arrays, updates: Mapping[Hashable, tuple[Arrays, Any] | str]
+        self, model: Arrays, updates: Mapping[Any, tuple[Arrays, Any] | str]
     ) -> dict[Hashable, Update]:
         usable = {}
         for client, update in updates.items():

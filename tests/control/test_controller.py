@@ -93,6 +93,29 @@ def test_features_route_rows_before_any_model_runs():
     assert (outcome.labels["label"] == truth[NEW]).mean() > 0.99
 
 
+def test_rows_that_start_apart_keep_their_facts_and_reach_a_reasoner():
+    knowledge = nm.Knowledge(
+        {"digit": {}, "odd": {"given": True}, "half": {"hidden": True, "classes": [0, 1, 2]}},
+        {"parity": "digit == 2 * half + odd"},
+    )
+    rng = np.random.default_rng(0)
+    truth, side = rng.integers(5, size=6000), np.arange(6000) % 2
+    options = {"knowledge": knowledge, "given": {"odd": truth % 2}, "ids": np.arange(6000)}
+    modes = {
+        name: Mode(Recorded(nm.Predictions.from_logits(logits, **options)), 1)
+        for name, skill in {"left": 2 - 1.9 * side, "right": 0.1 + 2.9 * side}.items()
+        for logits in [noisy_logits(truth, skill, rng)]
+    }
+    modes["rules"] = Mode(reasoners.MostProbable(knowledge), 0.1, reads="left")
+    controller = Controller(modes, price=0.1, features=lambda rows: side[rows])
+    outcome = controller.fit(OLD, truth[OLD])(NEW)
+    assert set(outcome.mode) == set(modes)
+    assert outcome.predictions.ids.tolist() == NEW.tolist()
+    assert outcome.predictions.given["odd"].tolist() == (truth[NEW] % 2).tolist()
+    assert (outcome.hidden["half"] == outcome.labels["digit"] // 2)[outcome.mode == "rules"].all()
+    assert len(controller(NEW[:0])) == 0
+
+
 def test_three_weak_models_fused_beat_each():
     truth, made = models(a=1.5, b=1.5, c=1.5)
     controller = Controller({name: Mode(model, 1) for name, model in made.items()}, price=0)
@@ -260,7 +283,7 @@ def answer(rows):
         ({"a": Mode(answer, 1)}, {"price": 1, "features": lambda r: r * np.nan}, "NaN for row 0"),
         ({"a": answer}, {"price": 1}, "must map names to `Mode"),
         ({"a": Mode(reasoners.Calibrated(), 1)}, {"price": 1}, "must be a model"),
-        ({"a": Mode(np.sqrt, 1)}, {"price": 1}, "returned ndarray, not Predictions"),
+        ({"a": Mode(np.sqrt, 1)}, {"price": 1}, "Mode 'a' returned ndarray, not Predictions"),
         ({"a": Mode(lambda r: answer(r[1:]), 1)}, {"price": 1}, "answered 29 of 30"),
         (
             {"net": Mode(answer, 1), "b": Mode(reasoners.Calibrated(), 1, reads="nett")},
