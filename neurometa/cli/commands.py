@@ -135,10 +135,14 @@ def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Correcto
     return corrector
 
 
-def _unmet(required: list[str], result: Audit, min_precision: float) -> str | None:
+def _unmet(required: list[str], result: Audit, min_precision: float | None) -> str | None:
     if "helps" in required and result.verdict != "helps":
         return f"Required `helps`, but the verdict is `{result.verdict}`."
-    if "certified" in required and not _is_certified(result, min_precision):
+    if (
+        "certified" in required
+        and min_precision is not None
+        and not _is_certified(result, min_precision)
+    ):
         return f"Required `certified`, but {min_precision:g} is not certified on these rows."
     return None
 

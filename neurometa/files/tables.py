@@ -66,8 +66,9 @@ class TableReader:
         heads = {}
         for name, fields in layout.heads.items():
             likely = self.naming.declared.get(name, Head(name))
-            head = self.knowledge.heads.get(name) if self.knowledge else None
-            if head is None:
+            if self.knowledge and name in self.knowledge.heads:
+                head = self.knowledge.heads[name]
+            else:
                 head = likely if likely.attributes else replace(likely, classes=(), inferred=False)
             if name in stated:
                 head = replace(head, classes=class_values(name, stated[name]))
