@@ -169,7 +169,8 @@ class _Choice:
 
     def _detectors(self, tried: dict[str, _Tried], failed: dict[str, Undefined]) -> Detectors:
         """The first cue stays the best, unless another beats it by more than chance."""
-        scores = {**{name: each.held_out for name, each in tried.items()}, **failed}
+        scores: dict[str, Array | Undefined] = {name: each.held_out for name, each in tried.items()}
+        scores |= failed
         right, known = self.marks
         if not tried or not known.any():
             return Detectors(scores, None, None)

@@ -84,12 +84,13 @@ class Audit:
         )
         model, outcome = Outcome.unchanged(predictions), outcome.with_heads_of(predictions)
         all_rows = (selection.predictions, selection.truth) if selection else (predictions, truth)
+        detectors = selection.detectors if selection else None
         audit = cls(
             outcome,
             truth,
             metric,
             compare(metric, model, outcome, truth, delta),
-            Diagnosis(model, outcome, truth, metric, seen, selection and selection.detectors),
+            Diagnosis(model, outcome, truth, metric, seen, detectors),
             all_rows,
             broken_by_truth(*all_rows),
             selection,

@@ -58,30 +58,32 @@ def break_even(counts: Breakdown) -> Table[Rate]:
     and `false_alarm`; the reasoner sets `repair` and `breakage`, on the rows that it is sent.
     """
     fixed, broken, caught = counts.fixed, counts.broken, counts.fixed + counts.not_repaired
+    right, alarms = counts.rows - counts.errors, counts.false_alarms
     catch = ratio(caught, counts.errors, "every row is right")
     repair = ratio(fixed, caught, "the cue catches no error")
-    false_alarm = ratio(counts.false_alarms, counts.rows - counts.errors, "every row is wrong")
-    breakage = ratio(broken, counts.false_alarms, "the cue raises no false alarm")
-    # What each rate would fix or break if it were 1.
-    if_all_caught = counts.errors * repair if caught else Undefined("the cue catches no error")
-    if_all_alarmed = (counts.rows - counts.errors) * breakage if broken else 0
-
-    def at_least(now: float, reach: float) -> Rate:
-        if isinstance(now, Undefined) or not broken:
-            return Rate(now, now if isinstance(now, Undefined) else 0.0)
-        if isinstance(reach, Undefined):
-            return Rate(now, reach)
-        return Rate(now, broken / reach if broken <= reach else OUT_OF_REACH)
-
-    def at_most(now: float, reach: float) -> Rate:
-        if isinstance(now, Undefined):
-            return Rate(now, now)
-        return Rate(now, fixed / reach if fixed < reach else 1.0)
-
+    false_alarm = ratio(alarms, right, "every row is wrong")
+    breakage = ratio(broken, alarms, "the cue raises no false alarm")
     rates = {
-        "catch": at_least(catch, if_all_caught),
-        "false_alarm": at_most(false_alarm, if_all_alarmed),
-        "repair": at_least(repair, caught),
-        "breakage": at_most(breakage, counts.false_alarms),
+        "catch": _at_least(catch, broken, counts.errors * repair if caught else repair),
+        "false_alarm": _at_most(false_alarm, fixed, right * breakage if alarms else breakage),
+        "repair": _at_least(repair, broken, caught),
+        "breakage": _at_most(breakage, fixed, alarms),
     }
     return Table(("rate",), rates)
+
+
+def _at_least(now: float, broken: int, fixed_at_full_rate: float) -> Rate:
+    if isinstance(now, Undefined):
+        return Rate(now, now)
+    if not broken:
+        return Rate(now, 0.0)
+    if isinstance(fixed_at_full_rate, Undefined):
+        return Rate(now, fixed_at_full_rate)
+    return Rate(now, broken / fixed_at_full_rate if broken <= fixed_at_full_rate else OUT_OF_REACH)
+
+
+def _at_most(now: float, fixed: int, broken_at_full_rate: float) -> Rate:
+    for unknown in (now, broken_at_full_rate):
+        if isinstance(unknown, Undefined):
+            return Rate(now, unknown)
+    return Rate(now, fixed / broken_at_full_rate if fixed < broken_at_full_rate else 1.0)

@@ -84,7 +84,7 @@ def withdrawal(
     elif flagged == predicted:
         change = Undefined("every prediction of the class is withdrawn")
     else:
-        change = s / (1 - s) * (c - (1 - precision))
+        change = s / (1 - s) * (c - wrong / predicted)
     recall_lost = recall * u if right else recall
     f1_rises = bool(flagged and flagged_right * (predicted + actual) < right * flagged)
     return Withdrawal(predicted, precision, recall, s, c, t, u, change, recall_lost, f1_rises)

@@ -1,6 +1,7 @@
 """The same reasoner behind different gates: never, always, a cue, and a perfect error detector."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -61,8 +62,8 @@ class Gates:
     def _gated(self, sent: Array) -> Outcome:
         """Enough of an outcome for a metric. `patched` would copy the scores of the rows sent."""
 
-        def chosen(new: Array, old: object) -> Array:
-            return np.asarray(np.where(sent.reshape(-1, *[1] * (new.ndim - 1)), new, old))  # type: ignore[call-overload]
+        def chosen(new: Array, old: Any) -> Array:
+            return np.asarray(np.where(sent.reshape(-1, *[1] * (new.ndim - 1)), new, old))
 
         always = self.always
         return replace(

@@ -193,4 +193,5 @@ def test_breakdown_and_break_even():
 def test_break_even_when_the_cue_never_fires():
     rates = analysis.break_even(analysis.breakdown([1, 0], [0, 0], [0, 0]))
     assert rates["repair"].now.reason == "the cue catches no error"
-    assert rates["breakage"].break_even.reason == "the cue raises no false alarm"
+    for name in ("false_alarm", "breakage"):
+        assert rates[name].break_even.reason == "the cue raises no false alarm"

@@ -49,8 +49,8 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
         )
         blocks.append(_grid(caption, columns, flagged_classes, _worst_first, _withdrawal_cells))
     if any(each.predicted for each in receiving.values()):
-        sentences.append(_tally("Moving rows in", receiving.values()))
-        columns = ["class", "moved in", "right among them (q)", "right among the rest (P)"]
+        sentences.append(_tally("Adding the rows moved in to those that stay", receiving.values()))
+        columns = ["class", "moved in", "right among them (q)", "right among those that stay (P)"]
         columns += ["precision change", "on new rows"]
         caption = (
             "Reassignment raises precision exactly when the newcomers are right more often: q > P."
@@ -64,7 +64,7 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
         },
     )
     blocks += _scatter(
-        ("Reassignment", "right among the rest (P)", "right among those moved in (q)"),
+        ("Reassignment", "right among those that stay (P)", "right among those moved in (q)"),
         {name: (each.precision, each.moved_precision) for name, each in receiving.items()},
     )
     return Section(

@@ -39,7 +39,8 @@ class Axis(NamedTuple):
     @property
     def marks(self) -> list[tuple[float, str]]:
         names = (f"{100 * tick:g}%" if self.percent else f"{tick:g}" for tick in self.ticks)
-        return list(zip(self.at(self.ticks).tolist(), names, strict=True))
+        signed = (name.replace("-", "−") for name in names)
+        return list(zip(self.at(self.ticks).tolist(), signed, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Chart:
         drawn = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         if series.style != "points" and len(drawn) > _MOST_POINTS:
             drawn = drawn[np.linspace(0, len(drawn) - 1, _MOST_POINTS).round().astype(int)]
-        labels = [series.labels[n] if series.labels else series.name for n in drawn]
+        labels = [series.labels[n] if series.labels else series.name for n in drawn.tolist()]
         pixels = self.x.at(x[drawn]).tolist(), self.y.at(y[drawn]).tolist()
         return list(zip(*pixels, labels, strict=True))
 

@@ -50,10 +50,10 @@ def strategies(audit: "Audit") -> Section:
         for name, each in found.items()
     ]
     always, oracle = (metric_value(metric, found[name].value) for name in ("always", "oracle"))
-    text = f"Correcting every row gives {always}, and correcting only the model's errors {oracle}."
+    text = f"Correcting every row gives {always}, and only the wrong ones {oracle}."
     if cued := found.get("cue"):
         share = percent(cued.sent / len(audit.outcome))
-        text += f" The cue sends {share} of the rows, and gives {metric_value(metric, cued.value)}."
+        text += f" The cue sends {share} and gives {metric_value(metric, cued.value)}."
     columns = ["correct", str(metric), "fixed", "broken", "change", "verdict", "cost (rows sent)"]
     return Section(
         title,
@@ -67,13 +67,13 @@ def losses(audit: "Audit") -> Section | None:
     counts = audit.breakdown
     if isinstance(counts, Undefined) or not audit.diagnosis.could_act:
         return None
-    missed = f"{counts.missed:,} were missed"
+    missed = f"the cue missed {counts.missed:,}"
     if counts.missed_but_repairable:
-        missed += f" (the reasoner could have fixed {counts.missed_but_repairable:,})"
+        missed += f" ({counts.missed_but_repairable:,} of them repairable)"
     text = (
-        f"Of {several(counts.errors, 'wrong row')}, {missed}, {counts.not_repaired:,} were caught "
-        f"but not repaired, and {counts.fixed:,} were fixed. Of "
-        f"{several(counts.false_alarms, 'right row')} flagged, {counts.broken:,} were broken."
+        f"Of {several(counts.errors, 'wrong row')}, {missed}; the reasoner failed on "
+        f"{counts.not_repaired:,} and fixed {counts.fixed:,}. Of "
+        f"{several(counts.false_alarms, 'right row')} sent to it, it broke {counts.broken:,}."
     )
     rows = []
     for name, rate in audit.break_even.items():
@@ -199,7 +199,9 @@ def _card(audit: "Audit", row: int) -> Card:
         head, true = audit.truth.heads[name], audit.truth.codes[name][row].ravel()
         old, new = (o.codes_of(name)[row].ravel() for o in (audit.diagnosis.model, audit.outcome))
         slots = np.flatnonzero((true >= 0) & ((old != true) | (new != true)))
-        truths += [f"{head.slot_name(slot)} = {head.classes[true[slot]]}" for slot in slots]
+        truths += [
+            f"{head.slot_name(slot)} = {head.classes[true[slot]]}" for slot in slots.tolist()
+        ]
     lines = [audit.outcome.explanation(row).summary]
     if truths:
         lines.append(

@@ -159,7 +159,8 @@ def label_errors(audit: "Audit", head: str, suffix: str) -> Section:
     if not found:
         text = wording.undefined(found.reason) if found.reason else "No true label stands out."
         return Section(title, text)
-    rows, cards = [], []
+    rows = []
+    cards: list[Card] = []
     for (row, slot), each in islice(found.items(), _LISTED):
         place = row_name(audit, row) + ("" if slot == head else f", {slot}")
         chances = percent(each.label_probability), percent(each.predicted_probability)

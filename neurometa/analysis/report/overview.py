@@ -35,8 +35,8 @@ def headline(audit: "Audit") -> str:
 
 def figures(audit: "Audit") -> list[tuple[str, Cell]]:
     return [
-        (f"{audit.metric} before", metric_value(audit.metric, audit.before)),
-        (f"{audit.metric} after", metric_value(audit.metric, audit.after)),
+        ("before", metric_value(audit.metric, audit.before)),
+        ("after", metric_value(audit.metric, audit.after)),
         ("fixed", count(audit.fixed)),
         ("broken", count(audit.broken)),
         ("rows accepted", percent(audit.coverage)),
