@@ -103,7 +103,7 @@ class Explanation:
                 if len(self.conflict) <= 8
                 else (*self.conflict[:3], "…", self.conflict[-1])
             )
-            lines.append(f"  these {len(self.conflict)} cannot all be right: {', '.join(shown)}")
+            lines.append(f"  no labelling keeps all of: {', '.join(shown)}")
         for reason in self.reasons:
             if reason.runner_up:
                 slots = ", ".join(f"{slot} = {value}" for slot, value in reason.runner_up.items())

@@ -38,7 +38,8 @@ def isbn10(characters: str) -> str:
     """Nine digits and a check character, in which "X" is ten."""
     last = f"{characters}[9]"
     check = f"(10 if matches({last}, 'X') else number({last}))"
-    return f"length({characters}) == 10 and ({_weighted(characters, range(10, 1, -1))} + {check}) % 11 == 0"
+    total = f"{_weighted(characters, range(10, 1, -1))} + {check}"
+    return f"length({characters}) == 10 and ({total}) % 11 == 0"
 
 
 def iso6346(characters: str) -> str:
@@ -64,7 +65,8 @@ def iban(characters: str, length: int) -> str:
         shift = f"(10 if matches({slot}, '[0-9]') else 100)"
         value = _looked_up(slot, {character: value for value, character in enumerate(_ALPHABET)})
         remainder = f"({remainder} * {shift} + {value}) % 97"
-    return f"{remainder} == 1 and matches({characters}, '[A-Z]{{2}}[0-9]{{2}}[A-Z0-9]{{{length - 4}}}')"
+    form = f"[A-Z]{{2}}[0-9]{{2}}[A-Z0-9]{{{length - 4}}}"
+    return f"{remainder} == 1 and matches({characters}, '{form}')"
 
 
 def date(digits: str, layout: str = "YYYYMMDD") -> str:
@@ -108,7 +110,8 @@ def relation_types(
     if any(isinstance(side, str) for sides in types.values() for side in sides):
         raise InputError("Each relation needs two lists of classes: its subjects and its objects.")
     clauses = [
-        f"implies({relation} == {name!r}, {subject} in {_listed(subjects)} and {object_} in {_listed(objects)})"
+        f"implies({relation} == {name!r}, "
+        f"{subject} in {_listed(subjects)} and {object_} in {_listed(objects)})"
         for name, (subjects, objects) in types.items()
     ]
     return f"all([{', '.join(clauses)}])"

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from neurometa.integrations.collection import collect
+from neurometa.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from neurometa.integrations.callback import CorrectorCallback
@@ -14,10 +15,4 @@ if TYPE_CHECKING:
 
 __all__ = ["CorrectedModel", "CorrectorCallback", "collect"]
 
-_LAZY = {"CorrectedModel": "wrapper", "CorrectorCallback": "callback"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+__getattr__ = lazy_names(__name__, {"CorrectedModel": "wrapper", "CorrectorCallback": "callback"})

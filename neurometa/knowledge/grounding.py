@@ -135,18 +135,15 @@ class Grounding:
         return conditions
 
     def _refuse_contradictions(self, parts: list[Part]) -> None:
-        nothing_known = np.full((1, len(self.layout.owners)), -1)
         for part in parts:
             heads = {self.layout.owners[slot].name for slot in part.slots.tolist()}
             # Other rows may bring classes that would do.
-            if (heads or self.layout.heads.keys()) & self._open_heads or part.holds(nothing_known)[
-                0
-            ]:
+            if (heads or self.layout.heads.keys()) & self._open_heads or not part.is_contradictory:
                 continue
             guilty = list(part.rules)
             for name in part.rules:
                 rest = [other for other in guilty if other != name]
-                guilty = guilty if self.holds(rest, nothing_known)[0] else rest
+                guilty = rest if any(each.is_contradictory for each in self.parts(rest)) else guilty
             if len(guilty) == 1:
                 raise ContradictionError(
                     f"Rule {guilty[0]!r} can never hold: it contradicts itself."

@@ -20,6 +20,7 @@ from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError, Refusal
 from neurometa.support.arrays import Array, Rows, chunks
 
 _CHECK_SECONDS = 10.0
+_BRIEF_SECONDS = 0.5
 _KEPT_DIAGRAMS = 256
 
 
@@ -104,6 +105,21 @@ class Part:
             oracle = oracle or self.oracle(self.slots[is_unknown.any(axis=0)].tolist())
             result[rows] = [self._completes(oracle, assignment[row], unique) for row in rows]
         return result
+
+    @cached_property
+    def is_contradictory(self) -> bool:
+        """Whether no labelling satisfies the part, as far as a diagram or a brief search shows."""
+        if self.whole is not None:
+            return self.whole.is_empty
+        stated = [each for each in self.conditions if each.is_expressible]
+        if len(stated) < len(self.conditions):
+            return Part(stated, self.rules, self.layout).is_contradictory
+        oracle = self.oracle(self.slots.tolist())
+        try:
+            answer = oracle.check({}, time.monotonic() + _BRIEF_SECONDS, unique=False)
+        except OutOfTimeError:
+            return False
+        return isinstance(answer, Refusal)
 
     def _completes(self, oracle: Oracle, codes: Array, unique: bool) -> bool:
         known = self.slots[codes[self.slots] >= 0]

@@ -102,7 +102,7 @@ class TestGuarantees:
 
 
 def test_harm_is_seen_said_once_and_changes_nothing():
-    predictions, truth = simulated(0, calibrated)
+    predictions, truth = simulated(0, np.ones_like)
     with pytest.warns(NeurometaWarning, match="harms, so no label will be changed") as said:
         corrector = nm.Corrector(Column(), Flip()).fit(predictions, truth)
     with warnings.catch_warnings(action="error"):

@@ -44,7 +44,7 @@ def knowledge_with(rule):
         ("digit[0] % digit[1] == 1", r"needs a constant"),
         ("digit[0] // 0 == 1", r"other than 0"),
         ("digit[0] > 0.5", r"0.5 is not an integer"),
-        ("digit == 1", r"cannot compare"),
+        ("digit == 1", r"expected one value"),
         ("pet + 1 == 2", r"expected a number"),
         ("sum(digit)", r"must be true or false"),
         ("matches(digit, '[')", r"pattern '\[' is not valid"),

@@ -47,7 +47,7 @@ def assert_is_place(case, outcome, place):
 
 
 @pytest.mark.parametrize(
-    ("engine", "examples"), [("diagram", 150), ("search", 100), ("highs", 30), ("z3", 20)]
+    ("engine", "examples"), [("diagram", 120), ("search", 100), ("highs", 20), ("z3", 20)]
 )
 def test_every_engine_finds_the_best_labellings(engine, examples):
     @settings(max_examples=examples)

@@ -74,7 +74,7 @@ class _Matcher:
                 seen |= fresh
                 pending += fresh
                 self._work += 1
-                if self._work > 10 * MAX_STATES or len(self._unfolded) > MAX_STATES:
+                if self._work > MAX_STATES:
                     raise LimitError(
                         f"the pattern needs more than the limit of {MAX_STATES:,} states."
                     )
