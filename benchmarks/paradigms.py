@@ -1,0 +1,17 @@
+"""NASR, abductive learning and new concepts, each on its published tasks.
+
+Every figure is a mean over the seeds in the environment variable SEEDS, which is 0,1,2 if unset.
+"""
+
+from harness import main
+from paradigms_abduction import abduction_speed, addition, formulas, long_addition
+from paradigms_concepts import chess, less_than, multiples_of_three, nothing_hidden, two_hidden
+from paradigms_nasr import relations, sudoku
+
+if __name__ == "__main__":
+    main(
+        __doc__,
+        *(sudoku, relations),
+        *(addition, long_addition, abduction_speed, formulas),
+        *(less_than, two_hidden, nothing_hidden, chess, multiples_of_three),
+    )

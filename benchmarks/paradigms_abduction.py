@@ -1,0 +1,224 @@
+"""Abductive learning on sums and formulas, beside ABLkit (`pip install ablkit`)."""
+
+import contextlib
+import logging
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import Results
+from paradigms_common import logits_of, mnist, over_seeds, report, small_cnn, timed
+from torch import nn
+
+import neurometa as nm
+from neurometa.learning import AbductiveLearner, BlackBox, Schedule
+
+OPERATORS = {"plus": "+", "minus": "-", "dot": "*", "slash": "/"}
+SYMBOLS = [*"123456789", *OPERATORS.values()]
+
+
+def addition_knowledge(length: int) -> nm.Knowledge:
+    digits = list(range(10))
+    return nm.Knowledge(
+        heads={
+            "digit": {"shape": [2, length], "classes": digits},
+            "total": {"shape": [length + 1], "classes": digits, "given": True},
+        },
+        rules={"sum": "number(digit[0]) + number(digit[1]) == number(total)"},
+    )
+
+
+def sums(data: Path, split: str, length: int, seed: int):
+    """Every image once: (rows, 2, length) images and digits, and the digits of the sums."""
+    images, digits = mnist(data, split)
+    order = np.random.default_rng(seed).permutation(len(digits))
+    order = order[: len(order) // (2 * length) * 2 * length].reshape(-1, 2, length)
+    totals = (digits[order] @ 10 ** np.arange(length)[::-1]).sum(axis=1)
+    return images[order], digits[order], totals[:, None] // 10 ** np.arange(length + 1)[::-1] % 10
+
+
+def lenet(seed: int) -> nn.Module:
+    torch.manual_seed(seed)
+    return nn.Sequential(
+        *(nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+    )
+
+
+def ablkit_reasoner(function):
+    from ablkit.reasoning import KBBase, Reasoner
+
+    class Base(KBBase):
+        def logic_forward(self, labels):
+            return function(labels)
+
+    return Reasoner(Base(list(range(10))))
+
+
+def train_with_ablkit(model: nn.Module, images: torch.Tensor, digits: np.ndarray) -> None:
+    """With the settings of its own example of this task."""
+    from ablkit.bridge import SimpleBridge
+    from ablkit.learning import ABLModel, BasicNN
+
+    optimiser = torch.optim.RMSprop(model.parameters(), lr=3e-4, alpha=0.9)
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, max_lr=3e-4, pct_start=0.15, total_steps=200
+    )
+    loss = nn.CrossEntropyLoss(label_smoothing=0.2)
+    network = BasicNN(model, loss, optimiser, scheduler=scheduler, batch_size=32, num_epochs=1)
+    bridge = SimpleBridge(ABLModel(network), ablkit_reasoner(sum), [])
+    rows = [list(row) for row in images], digits.tolist(), digits.sum(axis=1).tolist()
+    few = tuple(each[:2] for each in rows)
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # it writes logs
+        bridge.train(rows, val_data=few, loops=2, segment_size=0.01)
+    logging.disable(logging.NOTSET)
+
+
+def addition(data: Path, results: Results) -> None:
+    """One-digit sums, with the same LeNet-5 and the same rows on every side."""
+
+    def run(seed: int) -> dict[str, float]:
+        images, digits, totals = sums(data, "train", 1, seed)
+        test_images, test_digits, _ = sums(data, "test", 1, seed)
+
+        def ours(method: str, model: nn.Module) -> None:
+            schedule = Schedule(2, 32, 4e-3, seed=seed)
+            learner = AbductiveLearner(model, addition_knowledge(1), method, schedule=schedule)
+            learner.fit(images, totals)
+
+        figures = {}
+        for name, fit in {
+            "ABLkit": partial(train_with_ablkit, images=images[:, :, 0], digits=digits[:, :, 0]),
+            "likelihood": partial(ours, "likelihood"),
+            "best": partial(ours, "best"),
+        }.items():
+            model = lenet(seed)
+            figures[f"{name}, seconds"] = timed(partial(fit, model))[1]
+            read = logits_of(model, test_images.flatten(0, 2)).argmax(-1).reshape(-1, 2)
+            figures[f"{name}, % of sums"] = 100 * np.mean(read.sum(1) == test_digits.sum((1, 2)))
+        return figures
+
+    mean = over_seeds(run)
+    report(results, "1-digit addition", mean, {})
+    gap = mean["likelihood, % of sums"] - mean["ABLkit, % of sums"]
+    results.add("1-digit addition: points above ABLkit", gap, at_least=-0.2)
+    ratio = mean["likelihood, seconds"] / mean["ABLkit, seconds"]
+    results.add("1-digit addition: time over ABLkit's", ratio, at_most=1)
+
+
+def long_addition(data: Path, results: Results) -> None:
+    def run(length: int, seed: int) -> dict[str, float]:
+        images, _, totals = sums(data, "train", length, seed)
+        schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
+        learner = AbductiveLearner(
+            small_cnn(10, seed, 24), addition_knowledge(length), schedule=schedule
+        )
+        seconds = timed(lambda: learner.fit(images, totals))[1]
+        images, digits, _ = sums(data, "test", length, seed)
+        is_right = learner.predict(images).labels["digit"] == digits
+        return {
+            "% of digits": 100 * is_right.mean(),
+            "% of rows": 100 * is_right.all(axis=(1, 2)).mean(),
+            "seconds": seconds,
+        }
+
+    for length in (4, 15):
+        mean = over_seeds(partial(run, length))
+        report(results, f"{length}-digit addition", mean, {"% of digits": 98.8})
+
+
+def abduction_speed(data: Path, results: Results) -> None:
+    """The best explanation of 4-digit sums, for a trained model and for one that is learning."""
+    from ablkit.data.structures import ListData
+
+    file = np.load(data / "mnist" / "predictions.npz")
+    rng = np.random.default_rng(0)
+    probs, digits = file["probs"].reshape(-1, 8, 10), file["labels"].reshape(-1, 2, 4).astype(int)
+    totals = (digits @ [1000, 100, 10, 1]).sum(axis=1)
+    given = {"total": totals[:, None] // 10 ** np.arange(5)[::-1] % 10}
+    knowledge = addition_knowledge(4)
+
+    def total(d):
+        return 1000 * (d[0] + d[4]) + 100 * (d[1] + d[5]) + 10 * (d[2] + d[6]) + d[3] + d[7]
+
+    # ABLkit gets fewer of the rows where it is slow.
+    for misread, peer_rows in [(0.0, 1250), (0.2, 100), (0.9, 5)]:
+        noise = rng.dirichlet(np.ones(10), probs.shape[:2])
+        scores = np.where(rng.random((*probs.shape[:2], 1)) < misread / 0.9, noise, probs)
+        rows = ListData(
+            X=[None] * peer_rows,
+            Y=totals[:peer_rows].tolist(),
+            pred_prob=list(scores[:peer_rows]),
+            pred_pseudo_label=scores[:peer_rows].argmax(-1).tolist(),
+        )
+        theirs = timed(partial(ablkit_reasoner(total).batch_abduce, rows))[1] / peer_rows
+
+        def abduce(scores=scores):
+            p = nm.Predictions.from_probs(
+                scores.reshape(-1, 2, 4, 10), knowledge=knowledge, given=given
+            )
+            return nm.reasoners.MostProbable(knowledge).repair(p)
+
+        ours = min(timed(abduce)[1] for _ in range(3)) / len(scores)
+        wrong = np.mean(scores.argmax(-1) != digits.reshape(-1, 8))
+        title = f"4-digit abduction, {wrong:.0%} of digits misread"
+        results.add(f"{title}: ABLkit, ms a row", 1e3 * theirs)
+        results.add(f"{title}: ours, ms a row", 1e3 * ours)
+        results.add(f"{title}: speed-up", theirs / ours, at_least=100 if misread else None)
+
+
+def evaluate(symbols: list[str]) -> float | None:
+    """The value of a formula, or None unless digits and operators alternate."""
+    if len(symbols) % 2 and all(s.isdigit() == (at % 2 == 0) for at, s in enumerate(symbols)):
+        return eval("".join(symbols))
+    return None
+
+
+class Shaken(nn.Module):
+    """Moves, turns and stretches each image a little while training, as there are few of them."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return images
+        affine = torch.eye(2, 3) + 0.08 * torch.randn(len(images), 2, 3)
+        grid = nn.functional.affine_grid(affine, images.shape, align_corners=False)
+        return nn.functional.grid_sample(images, grid, align_corners=False)
+
+
+def formulas(data: Path, results: Results) -> None:
+    """Lengths 1, 3, 5 and 7 in the proportions 1:1:2:6, as in the set that ABLkit reports on."""
+    file = np.load(data / "symbols" / "images.npz")
+    images = 1 - torch.from_numpy(file["images"])[:, None] / 255
+    names = np.array([OPERATORS.get(name, name) for name in file["class_names"]])[file["labels"]]
+
+    def draw(count: int, pools: dict[str, np.ndarray], rng: np.random.Generator):
+        rows, values = [], []
+        for length in rng.choice([1, 3, 5, 7], count, p=[0.1, 0.1, 0.2, 0.6]):
+            row = [
+                SYMBOLS[rng.integers(9, 13) if at % 2 else rng.integers(9)] for at in range(length)
+            ]
+            rows.append(images[[rng.choice(pools[symbol]) for symbol in row]])
+            values.append(evaluate(row))
+        return rows, values
+
+    def run(seed: int) -> dict[str, float]:
+        rng = np.random.default_rng(seed)
+        pools = {symbol: rng.permutation(np.flatnonzero(names == symbol)) for symbol in SYMBOLS}
+        train = draw(10_000, {symbol: pool[300:] for symbol, pool in pools.items()}, rng)
+        rows, values = draw(2000, {symbol: pool[:300] for symbol, pool in pools.items()}, rng)
+        learner = AbductiveLearner(
+            nn.Sequential(Shaken(), small_cnn(len(SYMBOLS), seed, 24)),
+            BlackBox(evaluate, SYMBOLS),
+            schedule=Schedule(3, 32, 1e-2, seed=seed),
+        )
+        seconds = timed(lambda: learner.fit(*train))[1]
+        read = learner.predict(rows).labels["symbol"].tolist()
+        found = [evaluate(labels[: len(row)]) for labels, row in zip(read, rows, strict=True)]
+        is_right = np.isclose(np.array(found, dtype=float), values, rtol=0, atol=1e-9)
+        return {"% of results": 100 * is_right.mean(), "seconds": seconds}
+
+    report(results, "Formulas", over_seeds(run), {"% of results": 97})

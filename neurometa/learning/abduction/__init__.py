@@ -1,0 +1,1 @@
+"""Abductive learning: training a classifier from the results of its rows alone."""

@@ -1,0 +1,1 @@
+"""New concepts: noticing a class that the knowledge lacks, and learning its rules."""

@@ -1,0 +1,1 @@
+"""NASR: a learned mask in front of the exact reasoner."""
