@@ -3,8 +3,7 @@
 torch and Lightning are imported only when the name that needs them is first used.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from neurometa.integrations.collection import collect
 from neurometa.support.lazy import lazy_names
