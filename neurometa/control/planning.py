@@ -18,6 +18,7 @@ from neurometa.support.arrays import Array, chunks
 _PRICES_PER_DECADE = 5
 _DECADES = 6
 _ZOOMS = 2
+_WIDEST_STEP = 1.25
 _SHORTLIST_ROWS = 10_000
 _LEAST_GAIN = 1e-4
 
@@ -65,10 +66,8 @@ class Planner:
         aim = prices if price is None else np.array([price])
         modes = self._shortlist(most_modes, aim, budget)
         plan = self._solve(modes, np.union1d(prices, aim))
-        for _ in range(0 if budget is None else _ZOOMS):
-            level = plan.level_within(budget or 0)
-            finer = np.linspace(plan.prices[max(level - 1, 0)], plan.prices[level], 8)
-            plan = self._solve(modes, np.union1d(plan.prices, finer))
+        for _ in range(_ZOOMS):
+            plan = self._solve(modes, _finer_prices(plan, budget))
         return plan
 
     def _price_range(self) -> Array:
@@ -171,6 +170,16 @@ class Planner:
 
 def joined(state: State, *names: str) -> State:
     return tuple(sorted({*state, *names}))
+
+
+def _finer_prices(plan: Plan, budget: float | None) -> Array:
+    """The plan's prices, and more wherever its spending drops steeply or crosses the budget."""
+    more, less = plan.spending[:-1], plan.spending[1:]
+    is_coarse = (more > _WIDEST_STEP * less) & (more - less > plan.spending.max() / 100)
+    if budget is not None:
+        is_coarse |= (more > budget) & (budget >= less)
+    between = np.linspace(plan.prices[:-1][is_coarse], plan.prices[1:][is_coarse], 6)
+    return np.union1d(plan.prices, between)
 
 
 def _merit(plan: Plan, budget: float | None) -> float:
