@@ -33,7 +33,9 @@ class Violation:
             is_known = (assignment[:, part.slots] >= 0).all(axis=1)
             for condition in part.conditions:
                 is_broken = condition.evaluate(assignment[is_known]) == 0
-                counts[np.ix_(is_known, list(condition.slots))] += is_broken[:, None]
+                counts[np.ix_(is_known, np.array(sorted(condition.slots), int))] += is_broken[
+                    :, None
+                ]
             counts[np.ix_(~is_known, part.slots)] += ~part.holds(
                 assignment[~is_known], unique=True
             )[:, None]

@@ -20,8 +20,9 @@ knowledge = nm.Knowledge(
 
 rng = np.random.default_rng(0)
 images, digits = load_digits(return_X_y=True)
+images = images / 16
 training, fitting, auditing = np.array_split(rng.permutation(len(digits)), 3)
-model = LogisticRegression(C=0.1, max_iter=1000).fit(images[training], digits[training])
+model = LogisticRegression(C=10, max_iter=1000).fit(images[training], digits[training])
 
 
 def read_numbers(pool):

@@ -28,9 +28,10 @@ knowledge = nm.Knowledge(
 
 rng = np.random.default_rng(0)
 images, digits = load_digits(return_X_y=True)
+images = images / 16
 images[digits == 0] = 0  # blank cells are empty pictures
 training, unseen = np.array_split(rng.permutation(len(digits)), 2)
-model = LogisticRegression(C=0.1, max_iter=1000).fit(images[training], digits[training])
+model = LogisticRegression(C=10, max_iter=1000).fit(images[training], digits[training])
 
 # Renaming the digits of a puzzle gives another, which also has one solution.
 PUZZLE = "530070000600195000098000060800060003400803001700020006060000280000419005000080079"

@@ -27,11 +27,13 @@ def fitted_weights(predictions: Predictions, truth: Truth) -> dict[str, float]:
     if not grounding.soft:
         raise InputError("`fit_weights` is set, but no rule has a weight.")
     by_truth = broken_rules(predictions, truth.codes)
-    is_usable = ~np.any([by_truth[name] for name in grounding.hard] or [False], axis=0)
+    is_usable = np.ones(len(predictions), dtype=bool)
+    for name in grounding.hard:
+        is_usable &= ~by_truth[name]
     slots = {slot for name in grounding.soft for slot in grounding.conditions[name].slots}
     for name in {grounding.layout.owners[slot].name for slot in slots} & predictions.heads.keys():
-        is_usable = is_usable & (flat(truth.of_head(name)) >= 0).all(axis=1)
-    usable = predictions[np.broadcast_to(is_usable, len(predictions))]
+        is_usable &= (flat(truth.of_head(name)) >= 0).all(axis=1)
+    usable = predictions[is_usable]
     if not len(usable):
         raise InputError(
             "No row has complete true labels that obey the hard rules, to fit weights on."

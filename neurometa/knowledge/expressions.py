@@ -158,12 +158,12 @@ class AtMostZero(Expr):
 
 class And(Expr):
     def apply(self, *values: Array) -> Array:
-        return reduce(np.logical_and, (value != 0 for value in values))
+        return np.asarray(reduce(np.logical_and, values), dtype=bool)
 
 
 class Or(Expr):
     def apply(self, *values: Array) -> Array:
-        return reduce(np.logical_or, (value != 0 for value in values))
+        return np.asarray(reduce(np.logical_or, values), dtype=bool)
 
 
 class AllDifferent(Expr):

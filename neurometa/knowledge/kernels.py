@@ -22,12 +22,10 @@ _TIE_BREAK = 2.0**-42
 
 
 def _compiled(function: Kernel) -> Kernel:
-    # Scores hold no NaN, and saying so lets `max` be vectorised. Rounding is left as it is.
-    options = {"nogil": True, "fastmath": {"nnan", "nsz"}}
     try:
-        return cast(Kernel, numba.njit(cache=True, **options)(function))
+        return cast(Kernel, numba.njit(nogil=True, cache=True)(function))
     except RuntimeError:  # nowhere to write the cache
-        return cast(Kernel, numba.njit(**options)(function))
+        return cast(Kernel, numba.njit(nogil=True)(function))
 
 
 @_compiled
@@ -45,7 +43,8 @@ def best_and_mass(
     totals = np.empty((2, rows))
     steps, is_used = np.empty((len(reads), size)), np.empty(len(reads), np.bool_)
     best, mass = np.empty((nodes, size)), np.empty((nodes, size))
-    top, total, is_reached = np.empty(size), np.empty(size), np.empty(nodes, np.bool_)
+    # Two rows take turns: a maximum in place becomes a masked store, which is slow.
+    top, total, is_reached = np.empty((2, size)), np.empty(size), np.empty(nodes, np.bool_)
     for start in range(0, rows, size):
         for at in range(len(reads)):
             place, slot, code = reads[at, 0], reads[at, 1], reads[at, 2]
@@ -65,22 +64,22 @@ def best_and_mass(
         is_reached[0] = True
         for node in range(1, nodes):
             for row in range(size):
-                top[row], total[row] = zero, 0.0
-            is_reached[node] = False
+                top[0, row], total[row] = zero, 0.0
+            is_reached[node], now = False, 0
             for e in range(first[node], first[node + 1]):
                 before, step = source[e], column[e]
                 if not (is_reached[before] and is_used[step]):
                     continue
-                is_reached[node] = True
+                is_reached[node], now = True, 1 - now
                 if in_logs:
                     for row in range(size):
-                        top[row] = max(top[row], best[before, row] + steps[step, row])
+                        top[now, row] = max(top[1 - now, row], best[before, row] + steps[step, row])
                 else:
                     for row in range(size):
-                        top[row] = max(top[row], best[before, row] * steps[step, row])
+                        top[now, row] = max(top[1 - now, row], best[before, row] * steps[step, row])
                         total[row] += mass[before, row] * steps[step, row]
             for row in range(size):
-                best[node, row], mass[node, row] = top[row], total[row]
+                best[node, row], mass[node, row] = top[now, row], total[row]
 
         for row in range(min(size, rows - start)):
             node = nodes - 1

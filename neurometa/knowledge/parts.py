@@ -11,7 +11,7 @@ from neurometa.errors import NeurometaWarning
 from neurometa.knowledge import algebra
 from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace
 from neurometa.knowledge.compiler.projection import project
-from neurometa.knowledge.compiler.translation import compile_conditions
+from neurometa.knowledge.compiler.translation import QUICK_CELLS, compile_conditions
 from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
@@ -21,6 +21,7 @@ from neurometa.support.arrays import Array, Rows, chunks
 
 _CHECK_SECONDS = 10.0
 _BRIEF_SECONDS = 0.5
+_FEW_ROWS = 1000
 _KEPT_DIAGRAMS = 256
 
 
@@ -92,12 +93,14 @@ class Part:
         result = np.empty(len(assignment), dtype=bool)
         is_open = is_unknown.any(axis=1)
         result[~is_open] = self.condition.evaluate(assignment[~is_open]) != 0
-        diagram = self.whole
+        rows = np.flatnonzero(is_open)
         unique = unique and bool(len(self.unique))
         if unique:
             only_hidden = (is_unknown[is_open] == self.layout.is_hidden[self.slots]).all()
             diagram = self.observed() if only_hidden else None
-        rows = np.flatnonzero(is_open)
+        else:
+            is_worth_compiling = len(rows) > _FEW_ROWS or "_compiled" in vars(self)
+            diagram = self.whole if is_worth_compiling else self._small
         if diagram is not None:
             for some in chunks(len(rows), self.layout.width):
                 result[rows[some]] = diagram.best(self.layout.pinned(assignment[rows[some]]))[1]
@@ -132,6 +135,12 @@ class Part:
             message = f"Could not decide {list(self.rules)} in {_CHECK_SECONDS:g} s: taken to hold."
             warnings.warn(message, NeurometaWarning, stacklevel=2)
             return True
+
+    @cached_property
+    def _small(self) -> Diagram | None:
+        """The whole diagram if it comes at once, since finding that it is too large takes long."""
+        compiled = compile_conditions(self.conditions, self.layout, QUICK_CELLS)
+        return compiled and Diagram(compiled[0], self.layout)
 
     @cached_property
     def _compiled(self) -> tuple[Graph, Workspace] | None:

@@ -85,14 +85,17 @@ class Solver:
         return answers._replace(status=status, optimal=answers.optimal & ~abstains)
 
     def _direct(self, predictions: Predictions, keep: bool) -> Solved | None:
-        if self.engine not in ("auto", "diagram") or _is_bare(predictions):
+        if self.engine not in ("auto", "diagram"):
             return None
         grounding = grounding_of(predictions)
         found = solve_directly(predictions, grounding, keep) if grounding.is_plain else None
         if found is None:
             return None
         codes, status = _codes(grounding, found.assignment), found.is_changed.astype(np.int8)
-        return Solved(codes, status, found.confidence, found.valid_mass, found.confidence > 0)
+        confidence, valid_mass = found.confidence, found.valid_mass
+        if _is_bare(predictions):
+            confidence, valid_mass = np.full((2, len(status)), np.nan)
+        return Solved(codes, status, confidence, valid_mass, found.confidence > 0)
 
 
 def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:

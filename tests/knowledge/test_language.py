@@ -239,3 +239,12 @@ def test_a_table_may_list_classes_that_the_model_lacks_but_says_so():
 def test_a_faulty_head_is_refused(spec, message):
     with pytest.raises(InputError, match=message):
         nm.Knowledge({"mine": spec})
+
+
+def test_a_table_matches_a_given_value_in_another_case():
+    knowledge = nm.Knowledge(
+        {"species": {"classes": ["elk", "emu"]}, "region": {"given": True}},
+        {"range": "table([species, region], occurs)"},
+        tables={"occurs": [("elk", "North")]},
+    )
+    assert holds(knowledge, ["elk", "emu"], given={"region": ["north"] * 2}) == [True, False]

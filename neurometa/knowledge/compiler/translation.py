@@ -14,7 +14,7 @@ from neurometa.support.arrays import Array
 
 MAX_CELLS = 2_000_000
 """The compile budget: nodes times classes, summed over the layers of any one graph."""
-_QUICK_CELLS = 30_000
+QUICK_CELLS = 30_000
 # A foreign rule is compiled by asking it about every labelling.
 _MAX_PYTHON_CALLS = 100_000
 _MAX_Z3_CALLS = 1_000
@@ -25,7 +25,7 @@ def compile_conditions(
 ) -> tuple[Graph, Workspace] | None:
     """The graph of all the conditions together, or None if no order keeps it within the budget."""
     orders = candidates(conditions, layout)
-    for budget in sorted({min(_QUICK_CELLS, max_cells), max_cells}):
+    for budget in sorted({min(QUICK_CELLS, max_cells), max_cells}):
         for order in orders:
             try:
                 graph = _Translation(Workspace(order, layout.sizes, budget)).conjunction(conditions)

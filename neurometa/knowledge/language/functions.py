@@ -17,7 +17,7 @@ from neurometa.knowledge.language.values import Choice, Guarded, condition, desc
 from neurometa.knowledge.rules import Table
 
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
-_DIGITS = {**{digit: digit for digit in range(10)}, **{str(digit): digit for digit in range(10)}}
+_DIGITS: dict[object, int] = {key: digit for digit in range(10) for key in (digit, str(digit))}
 
 
 @dataclass

@@ -20,7 +20,10 @@ def completed(head: Head, knowledge: Knowledge) -> Head:
     missing value can be any that the rules know. A head that indexes a map has just its keys.
     """
     keys, mentioned = _mentions(knowledge, head.name)
-    classes = list(keys or (*mentioned, *head.classes))
+    # A table's "North" is the rows' "north", and no class of its own.
+    seen = {str(value).casefold() for value in head.classes}
+    unseen = [value for value in mentioned if str(value).casefold() not in seen]
+    classes = list(keys or (*unseen, *head.classes))
     if head.values.dtype.kind in "ib":
         # Files spell numbers as text.
         spelt = {"true": True, "false": False}
