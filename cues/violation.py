@@ -15,7 +15,8 @@ from neurometa.support.arrays import Array
 class Violation:
     """The number of rules that the labels break, soft and flagging ones too.
 
-    Rules that only fail together, because no hidden values fit them all, count as one.
+    Rules that only fail together, because no hidden values fit them all, count as one. So does a
+    given value that is not among its head's classes.
     """
 
     knowledge: Knowledge

@@ -6,6 +6,7 @@ import numpy as np
 
 from neurometa.evidence import assignment_of, grounding_of
 from neurometa.knowledge.grounding import Grounding
+from neurometa.knowledge.heads import UNDECLARED
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, chunks
 
@@ -56,6 +57,15 @@ def violation_counts(predictions: Predictions) -> Array:
     return np.concatenate([_counts(grounding, assignment_of(bare[s], grounding)) for s in spans])
 
 
+def flagged(predictions: Predictions) -> Array:
+    """The rows whose labels break a flagging rule of their knowledge, if they have any."""
+    rules = predictions.knowledge.rules.values() if predictions.knowledge else ()
+    if not len(predictions) or not any(rule.action == "flag" for rule in rules):
+        return np.zeros(len(predictions), dtype=bool)
+    grounding = grounding_of(predictions)
+    return ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
+
+
 def conflict(grounding: Grounding, assignment: Array, doubt: Array) -> list[int]:
     """For one row, scored slots whose labels cannot all stand, none of which can be spared.
 
@@ -83,6 +93,7 @@ def _counts(grounding: Grounding, assignment: Array) -> Array:
     for name, condition in grounding.conditions.items():
         if not grounding.layout.is_hidden[list(condition.slots)].any():
             counts += ~grounding.holds([name], assignment)
+    counts += (assignment == UNDECLARED).any(axis=1)
     is_open = (assignment[:, ~grounding.layout.is_scored] < 0).any(axis=1) & (counts == 0)
     counts[is_open] = ~grounding.holds(grounding.conditions, assignment[is_open], unique=True)
     return counts

@@ -226,6 +226,8 @@ class Corrector:
             _parts("cue", self.cue, "score"),
             _parts("reasoner", self.reasoner, "repair"),
         )
+        if any(each != each for each in (self.threshold, self.abstain_threshold)):
+            raise InputError("A threshold cannot be NaN.")
         _parts("abstain_on", self.abstain_on, "score")
         if self.slots and not cues:
             raise InputError("`slots=True` needs a cue that scores slots.")

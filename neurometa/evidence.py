@@ -7,9 +7,9 @@ import numpy as np
 
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
-from neurometa.knowledge.grounding import SOFT, Grounding, ground
+from neurometa.knowledge.grounding import PRESENT, SOFT, Grounding, ground
 from neurometa.knowledge.heads import MISSING
-from neurometa.knowledge.language.mentions import completed
+from neurometa.knowledge.language.mentions import completed, is_unbounded
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, flat
 
@@ -26,7 +26,12 @@ def grounding_of(predictions: Predictions) -> Grounding:
         if head.inferred and (head.kind == "given" or predictions.scores(name).form == "labels"):
             open_heads.add(name)
         heads.append(completed(head, knowledge) if head.inferred and head.kind == "given" else head)
-    return ground(knowledge, tuple(heads), frozenset(open_heads))
+    unbounded = tuple(
+        name
+        for name in sorted(open_heads & predictions.given.keys())
+        if is_unbounded(name, knowledge) and (predictions.codes(name) == MISSING).any()
+    )
+    return ground(knowledge, tuple(heads), frozenset(open_heads), unbounded)
 
 
 @lru_cache(maxsize=64)
@@ -56,6 +61,10 @@ def assignment_of(
         else:
             continue
         assignment[:, layout.slots[name]] = flat(known)
+    for at, name in enumerate(grounding.unbounded):
+        values = assignment[:, layout.slots[name]]
+        assignment[:, layout.slots[PRESENT].start + at] = (values != MISSING).all(axis=1)
+        values[values == MISSING] = 0
     return assignment
 
 

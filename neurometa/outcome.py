@@ -88,8 +88,10 @@ class Outcome:
         """Wrap labels from anywhere. Rows that differ from the model's are `repaired`.
 
         Heads left out and masked entries keep the model's labels. Rows not `accepted` abstain.
+        Integers against named classes are positions in `predictions.heads[head].classes`.
         """
-        predictions, answers = labelled(predictions, labels)
+        widened, answers = labelled(replace(predictions, as_stated={}), labels)
+        predictions = predictions.with_heads(widened.heads)
         for name in answers.general:
             raise InputError(f"The labels of head {name!r} hold ancestors, not classes.")
         codes = {
@@ -100,6 +102,8 @@ class Outcome:
         }
         if confidence is not None:
             confidence = _per_row(confidence, "confidence", len(predictions)).astype(np.float64)
+            for row in np.flatnonzero((confidence < 0) | (confidence > 1)):
+                raise InputError(f"The confidence of row {row} is not between 0 and 1.")
         outcome = cls.from_codes(predictions, codes, confidence)
         if accepted is None:
             return outcome
@@ -270,6 +274,9 @@ def _changes(one: Outcome) -> tuple[Change, ...]:
         probs = np.exp(scores.log_probs()).reshape(head.size, -1)
         if scores.form == "labels":
             probs[:] = np.nan
+        elif head.attributes:  # as the model gave them, before any threshold
+            probs[:, 1] = one.predictions.probs(name)[0]
+            probs[:, 0] = 1 - probs[:, 1]
         before, after = scores.codes.ravel(), one.codes[name].ravel()
         for slot in np.flatnonzero(before != after).tolist():
             old, new = before[slot], after[slot]

@@ -9,9 +9,10 @@ import numpy as np
 
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Head, Knowledge
-from neurometa.knowledge.heads import class_values, distinct_values
+from neurometa.knowledge.heads import class_values
+from neurometa.metadata import Given, checked_column, checked_embeddings
 from neurometa.scores import Form, Scores
-from neurometa.support.arrays import Array, as_rows, flat, is_missing, read_only, to_numpy
+from neurometa.support.arrays import Array, as_rows, flat, read_only, to_numpy
 from neurometa.support.atomic import PathLike
 from neurometa.support.rows import FrozenMap, LazyRows
 
@@ -37,25 +38,6 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Given:
-    """The values of a given head as they came, and their codes."""
-
-    head: Head
-    values: Array
-    codes: Array
-
-    @classmethod
-    def of(cls, head: Head, data: Any, rows: int) -> "Given":
-        values = read_only(head.shaped(data, f"the given head {head.name!r}", rows).copy())
-        if not head.classes:
-            seen = distinct_values(values)
-            head = replace(
-                head, classes=class_values(head.name, seen) if seen else (), inferred=True
-            )
-        return cls(head, values, read_only(head.lookup(values)))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
     """A model's output on many rows. Immutable. Build it with one of the `from_` methods.
 
@@ -70,6 +52,8 @@ class Predictions:
     ids: Array | None = None
     model_id: str | None = None
     context: Mapping[str, Any] = field(default_factory=dict)
+    as_stated: Mapping[str, Head] = field(default_factory=dict)
+    """Heads as they first came, if their classes were since reordered. Truth counts by these."""
 
     @classmethod
     def from_logits(cls, logits: Any, **options: Unpack[Options]) -> "Predictions":
@@ -107,6 +91,7 @@ class Predictions:
             None if self.ids is None else read_only(self.ids[index]),
             self.model_id,
             FrozenMap({name: value[index] for name, value in self.context.items()}),
+            self.as_stated,
         )
 
     def __repr__(self) -> str:
@@ -209,7 +194,7 @@ class Predictions:
 
     def with_heads(self, heads: Mapping[str, Head]) -> "Predictions":
         """These predictions under other declarations of some of their heads."""
-        scores, given = dict(self._scores), dict(self._given)
+        scores, given, as_stated = dict(self._scores), dict(self._given), dict(self.as_stated)
         for name, head in heads.items():
             own = self.all_heads.get(name)
             if head.kind == "hidden" and (name in scores or name in given):
@@ -220,12 +205,14 @@ class Predictions:
                 raise InputError(_absent(head, self.all_heads))
             if head.kind == "scored":
                 scores[name] = scores[name].conformed(head)
+                if not own.inferred and own.classes != scores[name].head.classes:
+                    as_stated.setdefault(name, own)
             else:
                 stated = replace(head, classes=own.classes, inferred=own.inferred)
                 given[name] = Given.of(
                     head if head.classes else stated, given[name].values, len(self)
                 )
-        return replace(self, _scores=scores, _given=given)
+        return replace(self, _scores=scores, _given=given, as_stated=as_stated)
 
     def with_scores(self, scores: Mapping[str, Scores]) -> "Predictions":
         """The same rows with other scores for some heads, as calibration makes them."""
@@ -279,6 +266,8 @@ def assemble(
 
     def declare(name: str, kind: Any, shape: tuple[int, ...]) -> Head:
         head = wanted.get(name) or heads.get(name) or Head(name, shape, kind=kind)
+        if heads.get(name, head).attributes not in ((), head.attributes):
+            raise InputError(f"Head {name!r} should have the attributes {head.attributes}.")
         if head.kind != kind:
             raise InputError(f"Head {name!r} is declared {head.kind}, but was passed as {kind}.")
         if name in classes and not head.attributes:
@@ -310,10 +299,10 @@ def assemble(
     predictions = Predictions(
         scores,
         known,
-        _embeddings(options.get("embeddings"), scores, rows),
+        checked_embeddings(options.get("embeddings"), scores, rows),
         knowledge if conforms else None,
-        _column(options.get("groups"), "groups", rows),
-        _column(options.get("ids"), "ids", rows),
+        checked_column(options.get("groups"), "groups", rows),
+        checked_column(options.get("ids"), "ids", rows),
         options.get("model_id"),
         FrozenMap(_context(options.get("context") or {}, rows)),
     )
@@ -352,48 +341,6 @@ def _absent(head: Head, present: Mapping[str, Head]) -> str:
     if head.kind == "given":
         return f"The given head {head.name!r} has no values: pass `given={{{head.name!r}: ...}}`."
     return f"The predictions have no scores for head {head.name!r}. {suggest(head.name, present)}"
-
-
-def _column(data: Any, what: str, rows: int) -> Array | None:
-    if data is None:
-        return None
-    array = to_numpy(data, what)
-    if array.shape != (rows,):
-        raise InputError(f"Expected shape ({rows},) for {what}, but got {array.shape}.")
-    if array.dtype.kind in "fO":
-        cells = array.tolist()
-        for row in (row for row, cell in enumerate(cells) if is_missing(cell)):
-            raise InputError(f"A value is missing in {what}, row {row}.")
-        array = np.array(cells)
-        array = array.astype(str) if array.dtype == object else array
-    return read_only(array.copy())
-
-
-def _embeddings(data: Any, scores: Mapping[str, Scores], rows: int) -> dict[str | None, Array]:
-    if data is None:
-        return {}
-    if not isinstance(data, Mapping):
-        data = to_numpy(data, "embeddings")
-        data = {next(iter(scores)) if data.ndim > 2 and len(scores) == 1 else None: data}
-    result = {}
-    for name, values in data.items():
-        if name is not None and name not in scores:
-            raise InputError(
-                f"`embeddings` names the unknown head {name!r}. {suggest(name, scores)}"
-            )
-        what = "the embeddings" if name is None else f"the embeddings of head {name!r}"
-        array = to_numpy(values, what)
-        lead = (rows,) if name is None else (rows, *scores[name].head.shape)
-        if array.shape[:-1] != lead or array.dtype.kind not in "fiub":
-            layout = ", ".join(map(str, lead))
-            raise InputError(
-                f"Expected numbers of shape ({layout}, d) for {what}, not {array.shape}."
-            )
-        is_finite = flat(np.isfinite(array)).all(axis=1)
-        if not is_finite.all():
-            raise InputError(f"Found NaN or infinity in {what}, row {np.argmin(is_finite)}.")
-        result[name] = read_only(array.copy())
-    return result
 
 
 def _context(context: Mapping[str, Any], rows: int) -> dict[str, Any]:

@@ -109,8 +109,18 @@ def _by_head(predictions: Predictions, labels: Any) -> list[tuple[Head, Array]]:
     for name in labels:
         if name not in predictions.all_heads:
             raise InputError(f"The labels name the unknown head {name!r}. {suggest(name, heads)}")
-    return [
-        (head, head.shaped(labels[name], f"the true labels of head {name!r}", len(predictions)))
-        for name, head in heads.items()
-        if labels.get(name) is not None
-    ]
+    pairs = []
+    for name, head in heads.items():
+        if labels.get(name) is not None:
+            array = head.shaped(labels[name], f"the true labels of head {name!r}", len(predictions))
+            stated = predictions.as_stated.get(name)
+            pairs.append((head, array if stated is None else _named(array, stated)))
+    return pairs
+
+
+def _named(array: Array, stated: Head) -> Array:
+    """The array with positions among the stated classes replaced by those classes."""
+    codes = stated.lookup(array)
+    named = array.astype(object)
+    named[codes >= 0] = stated.values[codes[codes >= 0]]
+    return named

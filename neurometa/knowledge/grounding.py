@@ -1,5 +1,6 @@
 """Knowledge applied to heads whose classes are all known."""
 
+import re
 from collections.abc import Collection
 from functools import cached_property, lru_cache
 
@@ -16,32 +17,39 @@ from neurometa.knowledge.language.interpreter import Interpreter, head_values
 from neurometa.knowledge.language.syntax import parse
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.parts import Part, independent_parts
+from neurometa.knowledge.rules import Rule
 from neurometa.support.arrays import Array
 
 SOFT = "soft rules"
 """A head of the layout with a boolean slot for each soft rule: whether it is obeyed."""
+PRESENT = "present values"
+"""One with a boolean slot for each unbounded head: whether the row has its value."""
 
 
 class Grounding:
     """Each rule as a condition on numbered slots. Get one from `ground`, which caches them.
 
-    The classes of `open_heads` are only those seen so far.
+    The classes of `open_heads` are only those seen so far. A row that lacks a value of an
+    `unbounded` head could have any at all, so the rules that name that head do not bind it.
     """
 
     def __init__(
-        self, knowledge: Knowledge, heads: tuple[Head, ...], open_heads: frozenset[str]
+        self,
+        knowledge: Knowledge,
+        heads: tuple[Head, ...],
+        open_heads: frozenset[str],
+        unbounded: tuple[str, ...] = (),
     ) -> None:
-        self.knowledge, self._open_heads = knowledge, open_heads
+        self.knowledge, self._open_heads, self.unbounded = knowledge, open_heads, unbounded
         rules = knowledge.rules
         self.soft = tuple(name for name, rule in rules.items() if rule.weight is not None)
         self.flags = tuple(name for name, rule in rules.items() if rule.action == "flag")
         self.heads = heads
-        extra = (
-            [Head(SOFT, (len(self.soft),), (False, True), attributes=self.soft)]
-            if self.soft
-            else []
-        )
-        self.layout = Layout([*heads, *extra])
+        extra = [
+            Head(PRESENT, (len(unbounded),), (False, True), "given", attributes=unbounded),
+            Head(SOFT, (len(self.soft),), (False, True), attributes=self.soft),
+        ]
+        self.layout = Layout([*heads, *(head for head in extra if head.size)])
         self.conditions = self._conditions()
         self.hard = tuple(name for name in self.conditions if name not in self.soft + self.flags)
         self._parts: dict[frozenset[str], list[Part]] = {}
@@ -110,7 +118,7 @@ class Grounding:
     def _conditions(self) -> dict[str, Expr]:
         knowledge, layout = self.knowledge, self.layout
         slots = head_values(layout, self._open_heads)
-        slots.pop(SOFT, None)
+        slots = {head.name: slots[head.name] for head in self.heads}
         scope = {**knowledge.constants, **knowledge.tables, **slots}
         declared = {name for name, head in knowledge.heads.items() if head.classes}
         conditions = {}
@@ -122,6 +130,10 @@ class Grounding:
             else:
                 functions = Functions(knowledge.hierarchy, declared)
                 conditions[name] = Interpreter(parse(name, rule.source), scope, functions).run()
+            for at, unbounded in enumerate(self.unbounded):
+                if _names(rule, unbounded):
+                    is_present = layout.code(layout.slots[PRESENT].start + at)
+                    conditions[name] = algebra.implies(is_present, conditions[name])
         for head in self.heads:
             if head.pad is not None and head.pad in head.classes:
                 start, is_pad = (
@@ -151,6 +163,15 @@ class Grounding:
             raise ContradictionError(
                 f"The rules {guilty} contradict each other: no labelling obeys them all."
             )
+
+
+def _names(rule: Rule, head: str) -> bool:
+    if callable(rule.source):
+        return head in foreign.predicate_heads(rule.name, rule.source)
+    if rule.is_smt:
+        symbols = foreign.smt_script(rule.name, rule.source)[1]
+        return any(re.fullmatch(rf"{head}(_\d+)*", symbol) for symbol in symbols)
+    return any(node.id == head for node in parse(rule.name, rule.source).free_names())
 
 
 ground = lru_cache(maxsize=64)(Grounding)

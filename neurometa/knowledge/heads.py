@@ -130,7 +130,8 @@ class Head:
     def code(self, value: Any) -> int:
         """The code of one value, or MISSING, or UNDECLARED.
 
-        An integer against named classes is a position, and "7" stands for the class 7.
+        An integer against named classes is a position, and "7" stands for the class 7. A given
+        head whose classes are numerals takes 7 for "7".
         """
         if is_missing(value):
             return MISSING
@@ -139,9 +140,11 @@ class Head:
         if value in self._codes:
             return self._codes[value]
         is_whole = isinstance(value, int | float | np.number) and float(value).is_integer()
-        if is_whole and self.values.dtype.kind == "U" and 0 <= value < len(self.classes):
-            return int(value)
-        return UNDECLARED
+        if not is_whole or self.values.dtype.kind != "U":
+            return UNDECLARED
+        if self.kind == "given" and np.char.isdecimal(self.values).any():
+            return self._codes.get(str(int(value)), UNDECLARED)
+        return int(value) if 0 <= value < len(self.classes) else UNDECLARED
 
     def shaped(self, data: Any, what: str, rows: int | None = None) -> Array:
         """`data` as a (rows, *shape) array. Words are spelt out over the slots, and padded."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.checks import flagged
 from neurometa.contracts import (
     Cue,
     Reasoner,
@@ -14,9 +15,10 @@ from neurometa.contracts import (
     name_of,
 )
 from neurometa.explanation import Note
+from neurometa.knowledge.heads import UNDECLARED
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, flat
 from neurometa.tuning.thresholds import Cutoff
 
 
@@ -44,6 +46,8 @@ class Policy:
     reasoner: Reasoner | None = None
     slot_cut: float | None = None
     guard: Trigger | None = None
+    obeys_flags: bool = False
+    """Whether rows that break a flagging rule abstain, fired or not and adopted or not."""
 
     def run(self, predictions: Predictions, act: bool, source: Any = None) -> Outcome:
         """Without `act`, labels stay the model's, and the outcome only reports what fired."""
@@ -58,6 +62,11 @@ class Policy:
             outcome = self._repaired(
                 predictions, fired if unfamiliar is None else fired & ~unfamiliar
             )
+        if self.obeys_flags:
+            outcome = outcome.abstaining(flagged(predictions), "it breaks a flagging rule")
+        for name in predictions.given:
+            is_undeclared = flat(predictions.codes(name) == UNDECLARED).any(axis=1)
+            outcome = outcome.abstaining(is_undeclared, f"the value of {name} is undeclared")
         notes = outcome.notes
         if not act and fired.any():
             notes += (Note.where(fired, "the correction is not adopted, although the cue fired"),)

@@ -84,6 +84,10 @@ class Search:
         trigger = Trigger(self._fitted(best.policy.trigger.cue), best.policy.trigger.cutoff)
         policy = replace(best.policy, trigger=trigger, reasoner=self._fitted(best.policy.reasoner))
         acting, idle = best.outcome, self._model
+        rules = self.predictions.knowledge.rules.values() if self.predictions.knowledge else ()
+        # A metric that cannot see abstention would never adopt it, although it was asked for.
+        if not self.metric.sees_status and any(rule.action == "flag" for rule in rules):
+            policy = replace(policy, obeys_flags=True)
         if guard:
             cue, threshold = guard
             scores = self._scores(cue)

@@ -64,7 +64,9 @@ class Solver:
         answers = batch.as_it_stands()
         solved = _solved(predictions, batch, answers)
         solved.confidence[(answers.status == INFEASIBLE) & (solved.valid_mass > 0)] = 0
-        return [solved._replace(status=np.zeros_like(solved.status))]
+        # Only an undeclared given value makes such a row abstain.
+        status = np.where(solved.status == ABSTAINED, solved.status, KEPT)
+        return [solved._replace(status=status)]
 
     def k_best(self, predictions: Predictions, _: None, k: int) -> list[Solved]:
         batch = self.batch(predictions)

@@ -237,3 +237,19 @@ def test_misuse_is_named():
 def test_the_split_does_not_undo_a_shuffle_made_with_the_same_seed():
     classes = np.repeat(np.arange(10), 100)[np.random.default_rng(0).permutation(1000)]
     assert all(len(set(classes[rows])) == 10 for rows in split(1000, None, 0.5, seed=0))
+
+
+def test_an_undeclared_given_value_abstains_although_nothing_fires():
+    knowledge = nm.Knowledge({"label": {}, "site": {"given": True, "classes": ["a"]}})
+    rows = simulated(0, coin, knowledge=knowledge, given={"site": ["a"] * 400})
+    corrector = nm.Corrector(Column(), Flip(), threshold=2.0).fit(*rows)
+    new, _ = simulated(0, coin, 3, knowledge=knowledge, given={"site": ["a", None, "b"]})
+    assert corrector(new).status.tolist() == ["kept", "kept", "abstained"]
+
+
+def test_flagged_rows_abstain_although_nothing_is_adopted():
+    knowledge = nm.Knowledge(rules={"rare": {"rule": "label == 0", "action": "flag"}})
+    predictions, truth = simulated(0, calibrated)
+    corrector = nm.Corrector(Column(), nm.reasoners.MostProbable(knowledge)).fit(predictions, truth)
+    assert not corrector.adopted
+    np.testing.assert_array_equal(corrector(predictions).accepted, predictions.codes() == 0)

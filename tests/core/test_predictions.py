@@ -142,3 +142,16 @@ def test_an_outcome_wraps_labels_from_anywhere_and_logs_as_json():
         ("007", "dog", None),
         ("008", "eel", None),
     ]
+
+
+def test_true_positions_count_in_the_order_in_which_the_scores_came():
+    stated = nm.Predictions.from_probs({"pet": PROBS}, classes=["eel", "cat", "dog"])
+    outcome = nm.reasoners.MostProbable(PETS).repair(stated)
+    for predictions in (stated, stated.with_knowledge(PETS)[:]):
+        assert nm.audit(predictions, PROBS.argmax(axis=1), outcome).before == 1
+
+
+def test_a_given_integer_is_its_numeral_and_not_a_position():
+    knowledge = nm.Knowledge({"label": {}, "zone": {"given": True, "classes": "123"}})
+    predictions = nm.Predictions.from_probs(PROBS, knowledge=knowledge, given={"zone": [3, 0]})
+    assert predictions.codes("zone").tolist() == [2, -2]

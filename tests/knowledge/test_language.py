@@ -248,3 +248,18 @@ def test_a_table_matches_a_given_value_in_another_case():
         tables={"occurs": [("elk", "North")]},
     )
     assert holds(knowledge, ["elk", "emu"], given={"region": ["north"] * 2}) == [True, False]
+
+
+def test_slots_in_a_list_of_rows_are_a_table():
+    pairs = [(a, b) for a in range(90) for b in range(90) if (a * b) % 3]
+    heads = {name: {"classes": range(90)} for name in "ab"}
+    knowledge = nm.Knowledge(heads, {"pair": "(a, b) not in pairs"}, tables={"pairs": pairs})
+    assert holds(knowledge, {"a": [1, 3], "b": [2, 2]}) == [False, True]
+
+
+@pytest.mark.parametrize("rule", ["d + 1 == g", lambda d, g: d + 1 == g])
+def test_a_missing_total_is_not_borrowed_from_the_rest_of_the_batch(rule):
+    knowledge = nm.Knowledge({"d": {"classes": DIGITS}, "g": {"given": True}}, {"total": rule})
+    read = nm.Predictions.from_labels([7, 7], knowledge=knowledge, given={"g": [2, None]})
+    assert reasoners.MostProbable(knowledge).repair(read).labels["d"].tolist() == [1, 7]
+    assert holds(knowledge, [7], given={"g": [None]}) == [True]

@@ -1,21 +1,22 @@
 """The built-in functions of the rule language. Those that take slots skip a head's pad."""
 
-import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from neurometa.errors import InputError, NeurometaWarning, RuleError, suggest
+from neurometa.errors import InputError, RuleError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
-from neurometa.knowledge.heads import Head
 from neurometa.knowledge.hierarchy import Hierarchy
 from neurometa.knowledge.language import operators, values
 from neurometa.knowledge.language.patterns import full_match
+from neurometa.knowledge.language.tables import one_of_rows
 from neurometa.knowledge.language.values import Choice, Guarded, condition, describe, integer
-from neurometa.knowledge.rules import Table
 
+_MAX_DIGITS = 300
+_MAX_LENGTHS = 500
+_MAX_PAIRWISE = 150
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
 _DIGITS: dict[object, int] = {key: digit for digit in range(10) for key in (digit, str(digit))}
 
@@ -65,7 +66,7 @@ class Functions:
         present = [_present(item) for item in _listed(slots)]
         terms = operators.comparable([item.value for item in present])
         if len(terms) > 2 and not all(map(algebra.table_of, terms)):
-            values.require_few(50 * len(terms) ** 2)
+            values.require_few(len(terms), _MAX_PAIRWISE)
         # An absent item takes a value that nothing else has.
         spare = max((term.high for term in terms), default=0) + 1
         return algebra.all_different(
@@ -112,83 +113,7 @@ class Functions:
         )
 
     def table(self, slots: Any, rows: Any) -> Expr:
-        cells = [values.as_choice(cell) for cell in values.leaves(slots)]
-        listed = _table_rows(rows, cells)
-        finders = [self._finder(cell, {row[at] for row in listed}) for at, cell in enumerate(cells)]
-        coded = [codes for row in listed for codes in product(*map(dict.__getitem__, finders, row))]
-        if all(cell.slot is not None or len(cell.options) == 1 for cell in cells):
-            return algebra.one_of([cell.selector for cell in cells], coded)
-        values.require_few(50 * len(coded) * len(cells))
-        return algebra.any_of(
-            algebra.all_of(
-                algebra.equal(c.selector, algebra.constant(k))
-                for c, k in zip(cells, row, strict=True)
-            )
-            for row in coded
-        )
-
-    def _finder(self, cell: Choice, entries: set[Any]) -> dict[Any, list[int]]:
-        """For each entry of a table's column, the options that it stands for."""
-        exact: dict[str, list[int]] = {}
-        loose: dict[str, set[str]] = {}
-        for code, option in enumerate(cell.options):
-            exact.setdefault(_text(option), []).append(code)
-            loose.setdefault(_text(option).casefold(), set()).add(_text(option))
-        found = {}
-        for entry in entries:
-            spellings = loose.get(_text(entry).casefold(), set())
-            found[entry] = exact.get(
-                next(iter(spellings)) if len(spellings) == 1 else _text(entry), []
-            )
-        if cell.head is not None and not cell.is_open:
-            self._report_unknown(
-                cell.head, [e for e in entries if not found[e] and isinstance(e, str)]
-            )
-        return found
-
-    def _report_unknown(self, head: Head, entries: list[str]) -> None:
-        unknown = sorted(entry for entry in entries if head.code(entry) < 0)
-        if not unknown:
-            return
-        message = f"{unknown[0]!r} in the table is not a class of {head.name!r}. "
-        message += suggest(unknown[0], head.classes)
-        if head.name in self.declared:
-            raise RuleError(message)
-        # A table may well list more than one model can tell apart.
-        warnings.warn(
-            f"{message} Ignoring {len(unknown)} such classes.", NeurometaWarning, stacklevel=2
-        )
-
-
-def _text(value: Any) -> str:
-    """A table's cells are text when it comes from a file, so compare as text."""
-    spelt = str(value)
-    return {"true": "1", "false": "0"}.get(spelt.lower(), spelt)
-
-
-def _table_rows(rows: Any, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
-    if not isinstance(rows, Table):
-        if not isinstance(rows, list) or not values.is_plain(rows):
-            raise RuleError(
-                f"`table` needs a table or a constant list of rows, not {describe(rows)}."
-            )
-        rows = Table((), tuple(tuple(values.leaves(row)) for row in rows))
-    if not cells:
-        raise RuleError("`table` needs at least one slot.")
-    names = [cell.head.name.casefold() if cell.head else "" for cell in cells]
-    columns = [column.casefold() for column in rows.columns]
-    if len(set(names)) == len(names) and set(names) <= set(columns):
-        return [tuple(row[columns.index(name)] for name in names) for row in rows.rows]
-    for row in rows.rows:
-        if len(row) != len(cells) or not all(isinstance(entry, int | str) for entry in row):
-            raise RuleError(
-                f"`table` has {len(cells)} slots, which the row {list(row)} does not fit."
-            )
-    if columns and all(
-        name in map(str, c.options) for name, c in zip(rows.columns, cells, strict=False)
-    ):
-        raise RuleError(f"the table's header {list(rows.columns)} looks like a row: add a header.")
-    return list(rows.rows)
+        return one_of_rows(slots, rows, self.declared)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -245,7 +170,7 @@ def _by_length(digits: list[tuple[Guarded, Expr]], read: Callable[[list[Expr]], 
     runs = [sorted(run.items()) for run in guards.values()]
     result: Expr | None = None
     for number, lengths in enumerate(product(*(range(len(run) + 1) for run in runs))):
-        values.require_few(2000 * number)
+        values.require_few(number, _MAX_LENGTHS)
         absent = {slot for run, n in zip(runs, lengths, strict=True) for slot, _ in run[n:]}
         case = read(
             [d for item, d in digits if item.guard is True or item.value.slot not in absent]
@@ -258,7 +183,7 @@ def _by_length(digits: list[tuple[Guarded, Expr]], read: Callable[[list[Expr]], 
 
 
 def _positional(digits: list[Expr]) -> Expr:
-    values.require_few(1000 * len(digits))
+    values.require_few(len(digits), _MAX_DIGITS)
     places = enumerate(reversed(digits))
     return algebra.add(reversed([algebra.multiply(algebra.constant(10**p), d) for p, d in places]))
 

@@ -13,6 +13,7 @@ from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.language import operators, values
 from neurometa.knowledge.language.functions import Functions
 from neurometa.knowledge.language.syntax import MAX_DEPTH, Source
+from neurometa.knowledge.language.tables import is_table_test
 from neurometa.knowledge.language.values import Choice, Grid, Guarded, condition
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.rules import Table
@@ -142,11 +143,17 @@ class Interpreter:
         start = len(requirements)
         operands = [self._listed(operand) for operand in (node.left, *node.comparators)]
         tests = [
-            _COMPARISONS[type(op)](left, right)
+            self._test(op, left, right)
             for op, left, right in zip(node.ops, operands, operands[1:], strict=False)
         ]
         needed, requirements[start:] = requirements[start:], []
         return algebra.all_of([*needed, *tests])
+
+    def _test(self, op: ast.cmpop, left: Any, right: Any) -> Expr:
+        if isinstance(op, ast.In | ast.NotIn) and is_table_test(left, right):
+            listed = self._functions.table(left, right)
+            return listed if isinstance(op, ast.In) else algebra.is_zero(listed)
+        return _COMPARISONS[type(op)](left, right)
 
     def _junction(self, operands: list[ast.expr], goes_on_if: bool) -> Any:
         """`and` or `or`. As in Python, its value is the operand at which it stops."""

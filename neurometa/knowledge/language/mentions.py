@@ -34,6 +34,11 @@ def completed(head: Head, knowledge: Knowledge) -> Head:
     return replace(head, classes=tuple(distinct_values(np.array(classes, dtype=object))) or (0,))
 
 
+def is_unbounded(head: str, knowledge: Knowledge) -> bool:
+    """Whether the rules mention no value for the head, as for a total that they only add up to."""
+    return not any(_mentions(knowledge, head))
+
+
 @lru_cache(maxsize=256)
 def _mentions(knowledge: Knowledge, head: str) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     keys: list[Any] = []
@@ -48,10 +53,14 @@ def _mentions(knowledge: Knowledge, head: str) -> tuple[tuple[Any, ...], tuple[A
                         keys += entries
                 case ast.Compare(left=left, comparators=[right]):
                     for side, other in [(left, right), (right, left)]:
-                        mentioned += _literals(other, knowledge) if _is(head, side) else []
-                case ast.Call(func=ast.Name(id="table"), args=[ast.List(elts=slots), rows]):
-                    for at in (at for at, slot in enumerate(slots) if _is(head, slot)):
-                        mentioned += _column(rows, head, at, len(slots), knowledge)
+                        if _is(head, side):
+                            mentioned += _literals(_constant(other, knowledge))
+                    if isinstance(left, ast.List | ast.Tuple):
+                        mentioned += _column(left.elts, right, head, knowledge)
+                case ast.Call(
+                    func=ast.Name(id="table"), args=[ast.List(slots) | ast.Tuple(slots), rows]
+                ):
+                    mentioned += _column(slots, rows, head, knowledge)
     return tuple(dict.fromkeys(keys)), tuple(dict.fromkeys(mentioned))
 
 
@@ -68,22 +77,27 @@ def _constant(node: ast.expr, knowledge: Knowledge) -> Any:
             return [_constant(element, knowledge) for element in elements]
         case ast.Name(id=name):
             return knowledge.tables.get(name) or knowledge.constants.get(name)
+        case ast.Subscript(value=container):  # any of its entries
+            entries = _constant(container, knowledge)
+            return list(entries.values()) if isinstance(entries, dict) else entries
     return None
 
 
-def _literals(node: ast.expr, knowledge: Knowledge) -> Iterator[Any]:
-    value = _constant(node, knowledge)
-    return (
-        v
-        for v in (value if isinstance(value, list | dict) else [value])
-        if isinstance(v, int | str)
-    )
+def _literals(value: Any) -> Iterator[Any]:
+    if isinstance(value, int | str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value:
+            yield from _literals(item)
 
 
-def _column(node: ast.expr, head: str, at: int, slots: int, knowledge: Knowledge) -> list[Any]:
-    table = _constant(node, knowledge)
+def _column(slots: list[ast.expr], rows: ast.expr, head: str, knowledge: Knowledge) -> list[Any]:
+    """The entries of a table that the head is held against."""
+    places = [at for at, slot in enumerate(slots) if _is(head, slot)]
+    table = _constant(rows, knowledge)
     names = [name.casefold() for name in getattr(table, "columns", ())]
-    rows = [row for row in getattr(table, "rows", table) or () if isinstance(row, list | tuple)]
-    if head.casefold() in names:
-        return [row[names.index(head.casefold())] for row in rows]
-    return [row[at] for row in rows if len(row) == slots and isinstance(row[at], int | str)]
+    if places and head.casefold() in names:
+        places = [names.index(head.casefold())]
+    listed = getattr(table, "rows", table if isinstance(table, list) else ())
+    whole = (row for row in listed if isinstance(row, list | tuple) and len(row) >= len(slots))
+    return list(_literals([row[at] for row in whole for at in places]))

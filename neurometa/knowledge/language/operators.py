@@ -25,6 +25,8 @@ from neurometa.knowledge.language.values import (
     select,
 )
 
+_MAX_JOINED = 1000
+
 
 def arithmetic(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "+" and is_list(left) and is_list(right):
@@ -133,7 +135,7 @@ def require_class(slot: Any, value: Any) -> None:
 def _joined(left: Any, right: Any) -> str:
     if not (isinstance(left, str) and isinstance(right, str)):
         raise RuleError(f"cannot add {describe(left)} and {describe(right)}.")
-    require_few(1000 * (len(left) + len(right)))
+    require_few(len(left) + len(right), _MAX_JOINED)
     return left + right
 
 

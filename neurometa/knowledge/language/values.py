@@ -175,9 +175,9 @@ def select(selector: Expr, cases: Sequence[Any]) -> Any:
     return result
 
 
-def require_few(count: int) -> None:
-    if count > MAX_ITEMS:
-        raise LimitError(f"this expands to more than the limit of {MAX_ITEMS:,} items.")
+def require_few(count: int, limit: int = MAX_ITEMS) -> None:
+    if count > limit:
+        raise LimitError(f"this expands to more than the limit of {limit:,} items.")
 
 
 def _require_small(number: int) -> None:
