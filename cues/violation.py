@@ -15,8 +15,9 @@ from neurometa.support.arrays import Array
 class Violation:
     """The number of rules that the labels break, soft and flagging ones too.
 
-    Rules that only fail together, because no hidden values fit them all, count as one. So does a
-    given value that is not among its head's classes.
+    Rules that only fail together, because no hidden values fit them all, count as one. So do a
+    given value that is not among its head's classes, and a row that a solver cannot decide in a
+    second.
     """
 
     knowledge: Knowledge

@@ -1,5 +1,6 @@
 """Which rules a labelling breaks."""
 
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,7 +19,8 @@ def broken_rules(
 
     Unknown slots (hidden, missing, or negative in `codes`) may take any value. Where only several
     rules together leave them none, a minimal set of those is blamed. `unique(HEAD)` is broken
-    where the hard rules hold but leave that head open.
+    where the hard rules hold but leave that head open. What a solver cannot decide in a second is
+    not counted as broken.
     """
     if not len(predictions):
         return {
@@ -66,17 +68,21 @@ def flagged(predictions: Predictions) -> Array:
     return ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
 
 
-def conflict(grounding: Grounding, assignment: Array, doubt: Array) -> list[int]:
+def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: float) -> list[int]:
     """For one row, scored slots whose labels cannot all stand, none of which can be spared.
 
-    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain.
+    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain. If that takes
+    more than about `seconds`, none are returned.
     """
+    deadline = time.monotonic() + seconds
     for part in grounding.parts(grounding.hard + grounding.flags):
         codes = assignment[None].copy()
         if part.holds(codes)[0]:
             continue
         oracle = None if part.whole else part.oracle(part.slots.tolist())
         for slot in part.scored[np.argsort(doubt[part.scored], kind="stable")]:
+            if oracle and time.monotonic() > deadline:
+                return []
             codes[0, slot] = -1
             if part.holds(codes, oracle=oracle)[0]:
                 codes[0, slot] = assignment[slot]
@@ -95,7 +101,9 @@ def _counts(grounding: Grounding, assignment: Array) -> Array:
             counts += ~grounding.holds([name], assignment)
     counts += (assignment == UNDECLARED).any(axis=1)
     is_open = (assignment[:, ~grounding.layout.is_scored] < 0).any(axis=1) & (counts == 0)
-    counts[is_open] = ~grounding.holds(grounding.conditions, assignment[is_open], unique=True)
+    counts[is_open] = ~grounding.holds(
+        grounding.conditions, assignment[is_open], unique=True, undecided=False
+    )
     return counts
 
 

@@ -192,9 +192,18 @@ class Outcome:
         return replace(self, status_codes=np.where(mask, ABSTAINED, self.status_codes), notes=notes)
 
     def with_heads_of(self, predictions: Predictions) -> "Outcome":
-        """This outcome on `predictions`: the same rows, with the classes in any order."""
+        """This outcome on `predictions`: the same rows, with the classes in any order.
+
+        Classes that were only collected from the model's labels grow by any others answered.
+        """
         if predictions is self.predictions:
             return self
+        for name in predictions.heads.keys() & self.predictions.heads.keys():
+            head = predictions.heads[name]
+            if head.inferred and predictions.scores(name).form == "labels":
+                predictions = predictions.with_heads(
+                    {name: head.including(self.predictions.heads[name].classes)}
+                )
         codes = {}
         renamed = len(predictions.heads) == len(self.predictions.heads) == 1
         for name, head in predictions.heads.items():
@@ -221,9 +230,13 @@ class Outcome:
         def nodes_of(outcome: Outcome, name: str) -> Array:
             return outcome.nodes.get(name, np.full(outcome.codes[name].shape, None, dtype=object))
 
-        nowhere = np.full(len(self), -1)
+        nowhere, predictions = np.full(len(self), -1), self.predictions
+        if other.predictions.heads != predictions.heads:
+            other = other.with_heads_of(predictions[rows])
+            predictions = predictions.with_heads(other.predictions.heads)
         return replace(
             self,
+            predictions=predictions,
             codes={
                 name: patch(self.codes_of(name), other.codes_of(name))
                 for name in {**self.codes, **other.codes}

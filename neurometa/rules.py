@@ -26,7 +26,7 @@ _ALPHABET = string.digits + string.ascii_uppercase
 def ean(digits: str, length: int = 13) -> str:
     """The check digit of an EAN-8, UPC-A (12), EAN-13 or GTIN-14."""
     weights = [3 if (length - at) % 2 == 0 else 1 for at in range(length)]
-    return f"length({digits}) == {length} and {_weighted(digits, weights)} % 10 == 0"
+    return f"{_weighted(digits, weights)} % 10 == 0 and length({digits}) == {length}"
 
 
 def isbn13(digits: str) -> str:
@@ -119,12 +119,12 @@ def relation_types(
 
 def _weighted(digits: str, weights: Iterable[int]) -> str:
     listed = list(weights)
-    return f"sum({listed}[i] * number({digits}[i]) for i in range({len(listed)}))"
+    return f"sum({listed}[_i] * number({digits}[_i]) for _i in range({len(listed)}))"
 
 
 def _looked_up(slot: str, values: Mapping[str, int]) -> str:
     """A character's value, whatever classes the slot has. Any other character counts 0."""
-    return f"sum(v for c, v in {list(values.items())} if matches({slot}, c))"
+    return f"sum(_v for _c, _v in {list(values.items())} if matches({slot}, _c))"
 
 
 def _listed(classes: Iterable[str]) -> list[object]:

@@ -70,13 +70,14 @@ class Chain:
 
 def _followed(first: Outcome, second: Outcome) -> Outcome:
     """The second outcome, told from the start: against the model's own labels."""
-    merged = Outcome.from_codes(first.predictions, {**first.codes, **second.codes})
+    predictions = first.predictions.with_heads(second.predictions.heads)
+    merged = Outcome.from_codes(predictions, {**first.codes, **second.codes})
     is_untouched = second.status_codes == KEPT
     # A step that changes nothing, and knows no better, leaves the confidence as it was.
     is_unchanged = is_untouched & ~np.isnan(first.confidence) & np.isnan(second.valid_mass)
     return replace(
         second,
-        predictions=first.predictions,
+        predictions=predictions,
         codes=merged.codes,
         status_codes=np.where(
             second.status_codes < GENERALISED, merged.status_codes, second.status_codes

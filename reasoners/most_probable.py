@@ -9,7 +9,7 @@ import numpy as np
 
 from neurometa.errors import InputError, suggest
 from neurometa.evidence import grounding_of
-from neurometa.explanation import Note
+from neurometa.explanation import Note, Reason
 from neurometa.knowledge import Knowledge
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
@@ -79,8 +79,8 @@ class MostProbable:
         bound = predictions.with_knowledge(self.knowledge)
         masks = None if suspect is None else _masks(predictions, bound, suspect)
         solver = self._solver
-        note = Note(np.arange(len(bound)), partial(reason_for, solver, bound))
-        return self._outcomes(bound, solver.repair, masks, notes=(note,))[0]
+        because = partial(reason_for, solver, bound, masks)
+        return self._outcomes(bound, solver.repair, masks, because)[0]
 
     def assess(self, predictions: Predictions) -> Outcome:
         """Keep the model's labels, but give their posterior and the hidden heads that fit them."""
@@ -115,7 +115,7 @@ class MostProbable:
         predictions: Predictions,
         work: Callable[[Predictions, Any], list[Solved]],
         masks: Mapping[str, Array] | None = None,
-        notes: tuple[Note, ...] = (),
+        because: Callable[[Array, int], Reason] | None = None,
     ) -> list[Outcome]:
         rows = len(predictions)
         if not rows:
@@ -134,7 +134,7 @@ class MostProbable:
                 fired=np.zeros(rows, dtype=bool),
                 score=np.full(rows, np.nan),
                 hierarchy=self.knowledge.hierarchy,
-                notes=notes,
+                notes=(Note(np.arange(rows), partial(because, solved.status)),) if because else (),
             )
             for solved in results
         ]

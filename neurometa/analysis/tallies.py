@@ -36,6 +36,7 @@ class Tally:
         if name in outcome.nodes:
             answers &= flat(np.ma.getmaskarray(outcome.general[name]))
         declared = truth.heads[name]
+        answers &= codes < len(declared.classes)  # a class that no row has is no class to count
         return cls(
             declared,
             _counts(declared, codes, answers & (codes == true)),

@@ -62,11 +62,17 @@ class Grounding:
             self._parts[key] = independent_parts(chosen, self.layout)
         return self._parts[key]
 
-    def holds(self, rules: Collection[str], assignment: Array, unique: bool = False) -> Array:
+    def holds(
+        self,
+        rules: Collection[str],
+        assignment: Array,
+        unique: bool = False,
+        undecided: bool = True,
+    ) -> Array:
         """Whether each row's known codes can be completed so that all these rules hold."""
         result = np.ones(len(assignment), dtype=bool)
         for part in self.parts(rules):
-            result &= part.holds(assignment, unique)
+            result &= part.holds(assignment, unique, undecided=undecided)
         return result
 
     @cached_property
@@ -90,6 +96,13 @@ class Grounding:
             parts = independent_parts(
                 [*((n, self.conditions[n]) for n in self.hard), *tied], self.layout
             )
+        for part in parts:
+            for name in set(part.rules) & set(self.soft) if len(part.unique) else ():
+                if self.conditions[name].slots & set(part.hidden.tolist()):
+                    raise RuleError(
+                        f"The soft rule {name!r} names a hidden slot, and so would decide between "
+                        "solutions that are to be unique. Make it hard, or drop `unique`."
+                    )
         bound = {slot for part in parts for slot in part.slots.tolist()}
         for slot in np.flatnonzero(self.layout.is_unique & (self.layout.sizes > 1)).tolist():
             if slot not in bound:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -145,6 +145,11 @@ class Head:
         if self.kind == "given" and np.char.isdecimal(self.values).any():
             return self._codes.get(str(int(value)), UNDECLARED)
         return int(value) if 0 <= value < len(self.classes) else UNDECLARED
+
+    def including(self, values: Iterable[ClassValue]) -> "Head":
+        """This head with any of the values that it lacks as further classes."""
+        unseen = [value for value in values if value not in self._codes]
+        return replace(self, classes=(*self.classes, *unseen))
 
     def shaped(self, data: Any, what: str, rows: int | None = None) -> Array:
         """`data` as a (rows, *shape) array. Words are spelt out over the slots, and padded."""

@@ -1,13 +1,11 @@
 """A part: conditions that share slots, and so must be solved together."""
 
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from neurometa.errors import NeurometaWarning
 from neurometa.knowledge import algebra
 from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace
 from neurometa.knowledge.compiler.projection import project
@@ -19,7 +17,7 @@ from neurometa.knowledge.solvers.clauses import Clauses
 from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError, Refusal
 from neurometa.support.arrays import Array, Rows, chunks
 
-_CHECK_SECONDS = 10.0
+CHECK_SECONDS = 1.0
 _BRIEF_SECONDS = 0.5
 _FEW_ROWS = 1000
 _KEPT_DIAGRAMS = 256
@@ -85,8 +83,17 @@ class Part:
 
         return SatOracle(self.clauses, self.layout)
 
-    def holds(self, assignment: Array, unique: bool = False, oracle: Oracle | None = None) -> Array:
-        """Whether each row's known codes can be completed; with `unique`, in just one way."""
+    def holds(
+        self,
+        assignment: Array,
+        unique: bool = False,
+        oracle: Oracle | None = None,
+        undecided: bool = True,
+    ) -> Array:
+        """Whether each row's known codes can be completed; with `unique`, in just one way.
+
+        A row that a solver cannot decide in `CHECK_SECONDS` gets the answer `undecided`.
+        """
         is_unknown = assignment[:, self.slots] < 0
         if not is_unknown.any():
             return np.asarray(self.condition.evaluate(assignment) != 0)
@@ -106,7 +113,9 @@ class Part:
                 result[rows[some]] = diagram.best(self.layout.pinned(assignment[rows[some]]))[1]
         else:
             oracle = oracle or self.oracle(self.slots[is_unknown.any(axis=0)].tolist())
-            result[rows] = [self._completes(oracle, assignment[row], unique) for row in rows]
+            result[rows] = [
+                self._completes(oracle, assignment[row], unique, undecided) for row in rows
+            ]
         return result
 
     @cached_property
@@ -124,17 +133,14 @@ class Part:
             return False
         return isinstance(answer, Refusal)
 
-    def _completes(self, oracle: Oracle, codes: Array, unique: bool) -> bool:
+    def _completes(self, oracle: Oracle, codes: Array, unique: bool, undecided: bool) -> bool:
         known = self.slots[codes[self.slots] >= 0]
         reading = dict(zip(known.tolist(), codes[known].tolist(), strict=True))
         try:
-            return not isinstance(
-                oracle.check(reading, time.monotonic() + _CHECK_SECONDS, unique), Refusal
-            )
+            answer = oracle.check(reading, time.monotonic() + CHECK_SECONDS, unique)
         except OutOfTimeError:
-            message = f"Could not decide {list(self.rules)} in {_CHECK_SECONDS:g} s: taken to hold."
-            warnings.warn(message, NeurometaWarning, stacklevel=2)
-            return True
+            return undecided
+        return not isinstance(answer, Refusal)
 
     @cached_property
     def _small(self) -> Diagram | None:

@@ -1,7 +1,7 @@
 """What a corrector was fitted on, so that it can refuse anything else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from neurometa.errors import InputError
 from neurometa.knowledge import Head, Knowledge
@@ -50,8 +50,7 @@ def _expected(fitted: Head, predictions: Predictions) -> Head:
         return fitted
     if predictions.scores(own.name).form == "labels":
         # Classes that were only collected from labels may grow as new labels come.
-        unseen = [value for value in own.classes if fitted.inferred and fitted.code(value) < 0]
-        return replace(fitted, classes=(*fitted.classes, *unseen))
+        return fitted.including(own.classes) if fitted.inferred else fitted
     if len(own.classes) == len(fitted.classes) and own.classes != fitted.classes:
         raise InputError(
             f"This corrector was fitted on named classes for head {own.name!r} "

@@ -48,9 +48,14 @@ class Batch:
                 -prices[n] for n in grounding.soft
             ]
 
-    def best(self, trusted: Array | None = None) -> Answers:
-        """The best labelling that leaves the `trusted` slots alone, in each part that has one."""
+    def best(self, suspect: Mapping[str, Array] | None = None) -> Answers:
+        """The best labelling that changes only `suspect` slots, in each part that has one."""
         answer, status, optimal = self._start()
+        trusted = None
+        if suspect is not None:
+            trusted = np.zeros(self.own.shape, dtype=bool)
+            for name, mask in suspect.items():
+                trusted[:, self.layout.slots[name]] = ~flat(mask)
         held = self._favoured if trusted is None else self._holding(trusted)
         for part in self.grounding.repair_parts:
             found = self._rank(part, held)

@@ -13,7 +13,7 @@ from neurometa.predictions import Predictions
 from neurometa.reasoners.engines.batch import Answers, Batch
 from neurometa.reasoners.engines.direct import solve_directly
 from neurometa.reasoners.engines.ranking import Engine
-from neurometa.support.arrays import Array, flat
+from neurometa.support.arrays import Array
 
 
 class Solved(NamedTuple):
@@ -50,12 +50,8 @@ class Solver:
     def repair(self, predictions: Predictions, masks: Mapping[str, Array] | None) -> list[Solved]:
         if masks is None and not self.min_mass and (solved := self._direct(predictions, False)):
             return [solved]
-        batch, trusted = self.batch(predictions), None
-        if masks is not None:
-            trusted = np.zeros(batch.own.shape, dtype=bool)
-            for name, mask in masks.items():
-                trusted[:, batch.layout.slots[name]] = ~flat(mask)
-        return [_solved(predictions, batch, self.screened(batch, batch.best(trusted)))]
+        batch = self.batch(predictions)
+        return [_solved(predictions, batch, self.screened(batch, batch.best(masks)))]
 
     def assess(self, predictions: Predictions, _: None) -> list[Solved]:
         if solved := self._direct(predictions, True):

@@ -1,54 +1,67 @@
 """Why `MostProbable` answered one row as it did."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from neurometa.checks import broken_rules, conflict
-from neurometa.evidence import assignment_of, grounding_of
 from neurometa.explanation import Reason
 from neurometa.knowledge.heads import UNDECLARED
 from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT, TIMEOUT
 from neurometa.predictions import Predictions
+from neurometa.reasoners.engines.batch import Answers, Batch
 from neurometa.reasoners.engines.chunk import Solver
+from neurometa.support.arrays import Array
 
 
-def reason_for(solver: Solver, predictions: Predictions, row: int) -> Reason:
-    one = predictions[int(row)]
-    grounding = grounding_of(one)
-    layout, own = grounding.layout, assignment_of(one, grounding)[0]
+def reason_for(
+    solver: Solver,
+    predictions: Predictions,
+    suspect: Mapping[str, Array] | None,
+    statuses: Array,
+    row: int,
+) -> Reason:
+    """`statuses` are those that the rows were given. The rest is worked out again."""
+    one, status = predictions[int(row)], statuses[row]
+    batch = solver.batch(one)
+    layout, own = batch.layout, batch.own[0]
     for slot in np.flatnonzero(own == UNDECLARED).tolist():
         return Reason(f"the value given for {layout.name(slot)} is not among its classes")
+    broken = tuple(name for name, is_broken in broken_rules(one).items() if is_broken[0])
+    if status == TIMEOUT:
+        return Reason(f"no repair was found in {solver.time_limit:g} s", broken)
+
     doubt = np.zeros(len(own))
     for name in one.heads:
         doubt[layout.slots[name]] = -np.nan_to_num(one.scores(name).log_confidence()).ravel()
-    reason = Reason(
-        broken=tuple(name for name, is_broken in broken_rules(one).items() if is_broken[0]),
-        conflict=tuple(map(layout.name, conflict(grounding, own, doubt))),
-    )
-
-    batch = solver.batch(one)
-    best, second = batch.k_best(2)
-    status = int(solver.screened(batch, best).status[0])
-    if status != KEPT:
-        is_flagged = set(reason.broken) & set(grounding.flags)
-        doubted = "its repair breaks a flagging rule"
-        if best.status[0] == KEPT and batch.least_valid_mass(best)[0] < solver.min_mass:
-            doubted = f"its valid mass is below {solver.min_mass:g}"
-        texts = {
-            INFEASIBLE: "no labelling that the scores allow obeys the rules",
-            TIMEOUT: f"no repair was found in {solver.time_limit:g} s",
-            ABSTAINED: "" if is_flagged else doubted,
-        }
-        return replace(reason, text=texts[status])
-    if second.status[0] != KEPT:
+    slots = conflict(batch.grounding, own, doubt, solver.time_limit)
+    reason = Reason(broken=broken, conflict=tuple(map(layout.name, slots)))
+    if status == INFEASIBLE:
+        return replace(reason, text="no labelling that the scores allow obeys the rules")
+    if status == ABSTAINED and set(broken) & set(batch.grounding.flags):
         return reason
-    codes = second.assignment[0]
-    differing = np.flatnonzero((codes != best.assignment[0]) & batch.is_labelled).tolist()
-    return replace(
-        reason,
-        runner_up={
-            layout.name(slot): layout.owners[slot].classes[codes[slot]] for slot in differing
-        },
-        runner_up_odds=float(np.exp(second.log_weight[0] - best.log_weight[0])),
+    answer = batch.best(suspect and {name: mask[[row]] for name, mask in suspect.items()})
+    if status != ABSTAINED:
+        return _with_runner_up(reason, batch, answer)
+    if batch.least_valid_mass(answer)[0] >= solver.min_mass:
+        return replace(reason, text="its repair breaks a flagging rule")
+    measure = (
+        "its best labelling's probability"
+        if np.isnan(batch.log_valid_mass[0])
+        else "its valid mass"
     )
+    return replace(reason, text=f"{measure} is below {solver.min_mass:g}")
+
+
+def _with_runner_up(reason: Reason, batch: Batch, answer: Answers) -> Reason:
+    """The best labelling other than the answer, which under a mask may be the more probable."""
+    layout = batch.layout
+    for rival in batch.k_best(2) if answer.status[0] == KEPT else ():
+        codes = rival.assignment[0]
+        slots = np.flatnonzero((codes != answer.assignment[0]) & batch.is_labelled).tolist()
+        if rival.status[0] == KEPT and slots:
+            labels = {layout.name(slot): layout.owners[slot].classes[codes[slot]] for slot in slots}
+            odds = np.exp(min(rival.log_weight[0] - answer.log_weight[0], 700))
+            return replace(reason, runner_up=labels, runner_up_odds=float(odds))
+    return reason

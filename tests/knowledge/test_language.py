@@ -257,7 +257,7 @@ def test_slots_in_a_list_of_rows_are_a_table():
     assert holds(knowledge, {"a": [1, 3], "b": [2, 2]}) == [False, True]
 
 
-@pytest.mark.parametrize("rule", ["d + 1 == g", lambda d, g: d + 1 == g])
+@pytest.mark.parametrize("rule", ["d + 1 == g", "implies(g == 2, d == 1)", lambda d, g: d + 1 == g])
 def test_a_missing_total_is_not_borrowed_from_the_rest_of_the_batch(rule):
     knowledge = nm.Knowledge({"d": {"classes": DIGITS}, "g": {"given": True}}, {"total": rule})
     read = nm.Predictions.from_labels([7, 7], knowledge=knowledge, given={"g": [2, None]})

@@ -82,3 +82,16 @@ def test_a_later_step_sees_the_posterior_of_the_one_before():
     outcome = reasoners.Chain(reasoners.MostProbable(KNOWLEDGE), Spy()).repair(predictions)
     np.testing.assert_allclose(seen[0], [[0.5, 0.25, 0, 0.25]])
     assert (outcome.status[0], outcome.labels["species"][0]) == ("repaired", "wolf")
+
+
+def test_a_step_may_answer_a_class_that_the_model_never_gave():
+    class Bike:
+        def repair(self, predictions, suspect=None):
+            return nm.Outcome.from_labels(predictions, ["bike", None])
+
+    predictions = nm.Predictions.from_labels(["walk", "car"])
+    for steps in ([Bike()], [reasoners.MostProbable(nm.Knowledge()), Bike()]):
+        assert reasoners.Chain(*steps).repair(predictions).labels["label"].tolist() == [
+            "bike",
+            "car",
+        ]

@@ -214,3 +214,32 @@ def test_fitted_weights_recover_those_that_made_the_labels():
     )
     assert reasoner.weights_ == pytest.approx({"same": 2, "idle": 0}, abs=0.1)
     assert (reasoner.repair(predictions).labels["d"] == 4).any()
+
+
+def test_under_a_mask_the_runner_up_is_held_against_the_answer():
+    predictions = nm.Predictions.from_probs(
+        CLOSE_CALL, knowledge=nm.Knowledge(PAIR, {"eight": "sum(d) == 8"})
+    )
+    outcome = reasoners.MostProbable(predictions.knowledge).repair(
+        predictions, {"d": np.array([[True, False]])}
+    )
+    (reason,) = outcome.explanation(0).reasons
+    assert reason.runner_up == {"d[0]": 4, "d[1]": 4}
+    assert reason.runner_up_odds == pytest.approx(0.489**2 / (0.51 * 0.001))
+
+
+def test_a_soft_rule_cannot_decide_what_is_to_be_unique():
+    heads = PAIR | {"h": {"classes": [3, 4], "hidden": True, "unique": True}}
+    knowledge = nm.Knowledge(heads, {"below": "h <= d[0]", "low": {"rule": "h == 3", "weight": 1}})
+    with pytest.raises(RuleError, match="'low' names a hidden slot"):
+        repaired(knowledge, CLOSE_CALL)
+
+
+@pytest.mark.parametrize(("weight", "status"), [(0.1, "kept"), (9, "repaired")])
+def test_a_soft_all_different_too_large_to_compile(weight, status):
+    knowledge = nm.Knowledge(
+        {"d": {"shape": [22], "classes": range(22)}},
+        {"apart": {"rule": "all_different(d)", "weight": weight}},
+    )
+    outcome = repaired(knowledge, misread(knowledge.heads["d"], range(22), 3, 4), engine="search")
+    assert (outcome.status[0], outcome.optimal[0]) == (status, True)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,24 @@ from neurometa.knowledge.heads import Head, distinct_values
 from neurometa.knowledge.language.syntax import parse
 
 
+class _Mentions(NamedTuple):
+    """A head's values as keys of a map, in tables, and in other comparisons."""
+
+    keys: list[Any]
+    listed: list[Any]
+    compared: list[Any]
+
+
 def completed(head: Head, knowledge: Knowledge) -> Head:
     """The head with the values that the rules mention for it, beside those that were seen.
 
     So the classes, and with them the compiled rules, stay the same from batch to batch, and a
     missing value can be any that the rules know. A head that indexes a map has just its keys.
     """
-    keys, mentioned = _mentions(knowledge, head.name)
+    keys, listed, compared = _mentions(knowledge, head.name)
     # A table's "North" is the rows' "north", and no class of its own.
     seen = {str(value).casefold() for value in head.classes}
-    unseen = [value for value in mentioned if str(value).casefold() not in seen]
+    unseen = [value for value in listed + compared if str(value).casefold() not in seen]
     classes = list(keys or (*unseen, *head.classes))
     if head.values.dtype.kind in "ib":
         # Files spell numbers as text.
@@ -35,14 +43,14 @@ def completed(head: Head, knowledge: Knowledge) -> Head:
 
 
 def is_unbounded(head: str, knowledge: Knowledge) -> bool:
-    """Whether the rules mention no value for the head, as for a total that they only add up to."""
-    return not any(_mentions(knowledge, head))
+    """Whether no map or table lists the head's values, so that a missing one could be anything."""
+    mentions = _mentions(knowledge, head)
+    return not (mentions.keys or mentions.listed)
 
 
 @lru_cache(maxsize=256)
-def _mentions(knowledge: Knowledge, head: str) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    keys: list[Any] = []
-    mentioned: list[Any] = []
+def _mentions(knowledge: Knowledge, head: str) -> _Mentions:
+    found = _Mentions([], [], [])
     for name, rule in knowledge.rules.items():
         if not isinstance(rule.source, str) or rule.is_smt:
             continue
@@ -50,18 +58,21 @@ def _mentions(knowledge: Knowledge, head: str) -> tuple[tuple[Any, ...], tuple[A
             match node:
                 case ast.Subscript(value=ast.Name(id=constant), slice=key) if _is(head, key):
                     if isinstance(entries := knowledge.constants.get(constant), dict):
-                        keys += entries
+                        found.keys.extend(entries)
                 case ast.Compare(left=left, comparators=[right]):
                     for side, other in [(left, right), (right, left)]:
                         if _is(head, side):
-                            mentioned += _literals(_constant(other, knowledge))
+                            into = (
+                                found.listed if isinstance(other, ast.Subscript) else found.compared
+                            )
+                            into.extend(_literals(_constant(other, knowledge)))
                     if isinstance(left, ast.List | ast.Tuple):
-                        mentioned += _column(left.elts, right, head, knowledge)
+                        found.listed.extend(_column(left.elts, right, head, knowledge))
                 case ast.Call(
                     func=ast.Name(id="table"), args=[ast.List(slots) | ast.Tuple(slots), rows]
                 ):
-                    mentioned += _column(slots, rows, head, knowledge)
-    return tuple(dict.fromkeys(keys)), tuple(dict.fromkeys(mentioned))
+                    found.listed.extend(_column(slots, rows, head, knowledge))
+    return _Mentions(*(list(dict.fromkeys(values)) for values in found))
 
 
 def _is(head: str, node: ast.expr) -> bool:

@@ -6,6 +6,7 @@ Class `c` of slot `s` is the variable `first[s] + c`. Variables count from 1, an
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -77,14 +78,19 @@ class Clauses:
         else:
             self.clauses.append(self._any_of(condition, True))
 
-    def _all_different(self, condition: x.AllDifferent) -> None:
+    def _takers(self, condition: x.AllDifferent) -> list[list[int]]:
+        """For each value, the variables that would take it."""
         takers = defaultdict(list)
         for slot, values in (found for arg in condition.args if (found := algebra.table_of(arg))):
             for code, value in enumerate(values):
                 takers[value].append(self.first[slot] + code)
+        return list(takers.values())
+
+    def _all_different(self, condition: x.AllDifferent) -> None:
+        takers = self._takers(condition)
         # With as many values as slots each value is taken, and saying so propagates far better.
         is_permutation = len(takers) == len(condition.args)
-        (self.exactly_one if is_permutation else self.at_most_one).extend(takers.values())
+        (self.exactly_one if is_permutation else self.at_most_one).extend(takers)
 
     def _supports(self, condition: x.Expr) -> None:
         """For each class of either slot, the classes of the other that go with it."""
@@ -115,6 +121,10 @@ class Clauses:
             parts = [self._any_of(arg, wanted) for arg in condition.args]
             if isinstance(condition, x.Or) == wanted:
                 parts = [[literal for part in parts for literal in part]]
+        elif isinstance(condition, x.AllDifferent) and wanted:
+            parts = [[-a, -b] for each in self._takers(condition) for a, b in combinations(each, 2)]
+        elif isinstance(condition, x.AllDifferent):
+            parts = [[self._two_of(each) for each in self._takers(condition)]]
         elif isinstance(condition, x.If):
             test, then, otherwise = condition.args
             parts = [
@@ -129,6 +139,11 @@ class Clauses:
             return self._path(Graph(graph.slots, graph.tables, (graph.values != 0) == wanted))
         literal = self._fresh()
         self.clauses += [[-literal, *part] for part in parts]
+        return literal
+
+    def _two_of(self, variables: list[int]) -> int:
+        literal = self._fresh()
+        self.clauses += [[-literal, *(v for v in variables if v != spared)] for spared in variables]
         return literal
 
     def _path(self, graph: Graph) -> int:
