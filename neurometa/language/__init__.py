@@ -26,6 +26,7 @@ from neurometa.language.training import (
     add_adapter,
     reinforce,
     select_questions,
+    teach_confidence,
     teach_format,
 )
 
@@ -54,6 +55,7 @@ __all__ = [
     "reinforce",
     "rewards",
     "select_questions",
+    "teach_confidence",
     "teach_format",
     "to_predictions",
     "write_generations",

@@ -61,7 +61,7 @@ def arithmetic_questions(count: int, *, seed: int = 0) -> list[Question]:
 def solve(question: str) -> str | None:
     """The exact value of a question such as `What is (1 + 2) / 4?`, here `0.75`.
 
-    None if it is anything more than numbers, brackets and + − × ÷, or if it divides by zero.
+    None unless it is just numbers joined by + − × ÷ and brackets, with no division by zero.
     """
     if len(question) > _LONGEST_QUESTION:
         return None
@@ -70,7 +70,8 @@ def solve(question: str) -> str | None:
         return None
     source = " ".join(found[1].split())
     try:
-        return written(_value(ast.parse(source, mode="eval").body, source))
+        tree = ast.parse(source, mode="eval").body
+        return written(_value(tree, source)) if isinstance(tree, ast.BinOp) else None
     except (SyntaxError, ValueError, ZeroDivisionError):
         return None
 

@@ -20,7 +20,6 @@ from neurometa.language.statements import Response, parse
 from neurometa.support.arrays import Array
 
 _SOURCES = ("stated", "constant", "tokens")
-_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Measurement:
 
     @property
     def unusable(self) -> int:
-        """The responses that are empty, or have a missing, unreadable or out-of-range confidence."""
+        """The responses that are empty, or lack a readable confidence from 0 to 1."""
         return int(np.isnan(self._confidence).sum())
 
     @property
@@ -96,6 +95,7 @@ class Measurement:
         minus: "str | Measurement | None" = None,
         source: str = "stated",
         delta: float = 0.025,
+        resamples: int = 1000,
         seed: int = 0,
     ) -> tuple[float, float]:
         """A bootstrap interval over the questions, each side at about `delta`.
@@ -118,7 +118,7 @@ class Measurement:
         _, unit, counts = np.unique(questions, return_inverse=True, return_counts=True)
         random = np.random.default_rng(seed)
         values = []
-        for _ in range(_RESAMPLES if len(counts) > 1 else 0):
+        for _ in range(resamples if len(counts) > 1 else 0):
             draws = np.bincount(
                 random.integers(len(counts), size=len(counts)), minlength=len(counts)
             )

@@ -27,7 +27,7 @@ class Statement:
     confidence: float
 
     def __str__(self) -> str:
-        return self.text if math.isnan(self.confidence) else f"{self.text} {mark(self.confidence)}"
+        return f"{self.text} {mark(self.confidence)}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def parse_rating(text: str) -> float:
 
 
 def mark(confidence: float) -> str:
-    return f"[{round(100 * confidence)}%]"
+    return "[?%]" if math.isnan(confidence) else f"[{round(100 * confidence)}%]"
 
 
 def is_strict(text: str) -> bool:

@@ -9,16 +9,14 @@ import numpy as np
 
 from neurometa.errors import InputError
 from neurometa.language.extra import require_extra
-from neurometa.language.generations import Question, as_questions
+from neurometa.language.generations import Generation, Question, as_questions
 from neurometa.language.judges import Judge, exact_match
+from neurometa.language.lessons import Lesson, confidence_lessons, format_lessons
 from neurometa.language.model import LanguageModel
 from neurometa.language.rewards import preset
-from neurometa.language.statements import mark
-from neurometa.support.atomic import PathLike
+from neurometa.support.atomic import PathLike, atomic_write
 
-_NOT_TAUGHT = -100
-# With 100%, a first digit of 1 would mean both "very unsure" and "certain", which is hard to learn.
-_LEVELS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+_STAGE_FILE = "neurometa_stage.txt"
 
 
 @dataclass(frozen=True)
@@ -86,32 +84,30 @@ def teach_format(
     A `rating_share` of the questions teach the form of the self-judgement instead. Resumes from
     `folder`, saves the model there, and returns the log.
     """
-    require_extra()
-    from datasets import Dataset
-    from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
-
     schedule = schedule or Schedule()
     if not 0 <= rating_share < 1:
         raise InputError(f"rating_share must be at least 0 and below 1, not {rating_share!r}.")
-    random = np.random.default_rng(schedule.seed)
-    lessons = []
-    for question in _answered(questions):
-        confidence, rating = random.choice(_LEVELS, 2)
-        response = f"{question.answer} {mark(confidence)}"
-        if random.random() < rating_share:
-            lessons.append(
-                _lesson(model, model.rating_prompt(question.text, response), mark(rating))
-            )
-        else:
-            lessons.append(_lesson(model, model.answer_prompt(question.text), response))
-    _prepare(model, schedule.seed)
-    trainer = Trainer(
-        model.network,
-        TrainingArguments(**_settings(folder, schedule, train_sampling_strategy="group_by_length")),
-        DataCollatorForSeq2Seq(model.tokenizer),
-        Dataset.from_list(lessons),
-    )
-    return _run(trainer, model, folder)
+    lessons = format_lessons(model, _answered(questions), rating_share, schedule.seed)
+    return _supervise(model, lessons, Path(folder), schedule, "format")
+
+
+def teach_confidence(
+    model: LanguageModel,
+    generations: Iterable[Generation],
+    folder: PathLike,
+    schedule: Schedule | None = None,
+    *,
+    judge: Judge = exact_match,
+) -> list[dict[str, float]]:
+    """A second supervised stage: the model's own responses, with how sure it really was.
+
+    That is the agreement of each generation's samples or, if it has none, its token probability.
+    From random confidences, a short RL run settles on a constant; this gives it a better start.
+    """
+    lessons = confidence_lessons(model, generations, judge)
+    if not lessons:
+        raise InputError("There are no responses to train on.")
+    return _supervise(model, lessons, Path(folder), schedule or Schedule(), "confidence")
 
 
 def select_questions(
@@ -186,7 +182,7 @@ def reinforce(
         if method == "rlmf"
         else CPUTrainer(model.network, rewards, config, data, processing_class=model.tokenizer)
     )
-    return _run(trainer, model, folder)
+    return _run(trainer, model, Path(folder), method)
 
 
 def _answered(questions: Iterable[Question]) -> list[Question]:
@@ -199,12 +195,21 @@ def _answered(questions: Iterable[Question]) -> list[Question]:
     return asked
 
 
-def _lesson(model: LanguageModel, prompt: str, completion: str) -> dict[str, list[int]]:
-    """Encoded apart, as in generation, so that no token spans the join."""
-    given = model.tokenizer(prompt)["input_ids"]
-    taught = model.tokenizer(completion, add_special_tokens=False)["input_ids"]
-    taught.append(model.tokenizer.eos_token_id)
-    return {"input_ids": given + taught, "labels": [_NOT_TAUGHT] * len(given) + taught}
+def _supervise(
+    model: LanguageModel, lessons: list[Lesson], folder: Path, schedule: Schedule, stage: str
+) -> list[dict[str, float]]:
+    require_extra()
+    from datasets import Dataset
+    from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
+
+    _prepare(model, schedule.seed)
+    trainer = Trainer(
+        model.network,
+        TrainingArguments(**_settings(folder, schedule, train_sampling_strategy="group_by_length")),
+        DataCollatorForSeq2Seq(model.tokenizer),
+        Dataset.from_list(lessons),
+    )
+    return _run(trainer, model, folder, stage)
 
 
 def _prepare(model: LanguageModel, seed: int) -> None:
@@ -235,9 +240,15 @@ def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, A
     }
 
 
-def _run(trainer: Any, model: LanguageModel, folder: PathLike) -> list[dict[str, float]]:
+def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[dict[str, float]]:
+    record = folder / _STAGE_FILE
+    if record.is_file() and (earlier := record.read_text()) != stage:
+        raise InputError(f"{folder} holds a {earlier!r} run, so a {stage!r} run needs another.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with atomic_write(record) as file:
+        file.write(stage.encode())
     # The state file is written last, so a checkpoint without it was interrupted.
-    whole = [state.parent for state in Path(folder).glob("checkpoint-*/trainer_state.json")]
+    whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
     latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
     trainer.train(resume_from_checkpoint=latest and str(latest))
     if trainer.is_world_process_zero():

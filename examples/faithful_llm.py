@@ -1,0 +1,90 @@
+"""Train a language model to say how sure it is, then send its doubtful sums to an exact solver.
+
+    python examples/faithful_llm.py           SmolLM2-135M-Instruct, about 20 minutes on a CPU
+    python examples/faithful_llm.py --gpu     a 1.7B model and longer runs, in bfloat16
+    python examples/faithful_llm.py --quick   a tiny random model, with no download
+
+It needs the `language` extra. Run it again after an interruption, and it resumes.
+"""
+
+import argparse
+import os
+import string
+from pathlib import Path
+
+import neurometa as nm
+from neurometa import cues, language
+from neurometa.language import LanguageModel, Prompts, Schedule
+
+PROMPTS = Prompts(
+    "Math: {question} = ", "Math: {question} = {response} Sure?", False, max_tokens=12
+)
+
+
+def tiny_model(folder):
+    """A two-layer Llama that reads one character at a time, saved in `folder`."""
+    from tokenizers import Tokenizer, decoders, models
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
+
+    symbols = ["</s>", *string.printable]
+    characters = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(symbols)}, []))
+    characters.decoder = decoders.Fuse()
+    PreTrainedTokenizerFast(tokenizer_object=characters, eos_token="</s>").save_pretrained(folder)
+    set_seed(0)
+    sizes = {"hidden_size": 96, "intermediate_size": 64, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(symbols), num_hidden_layers=2, eos_token_id=0, **sizes)
+    network = LlamaForCausalLM(config)
+    network.lm_head.weight.data *= 8  # It stays frozen, so it must already allow sure choices.
+    network.save_pretrained(folder)
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--quick", action="store_true")
+    size.add_argument("--gpu", action="store_true")
+    parser.add_argument("--model", help="a Hugging Face name or a local folder")
+    options = parser.parse_args()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+    folder = Path("faithful_llm", "quick" if options.quick else "gpu" if options.gpu else "cpu")
+    if options.quick:
+        model = LanguageModel.load(options.model or tiny_model(folder / "base"), PROMPTS)
+        supervised, rl = Schedule(60, 16, 4e-3, save_steps=60), Schedule(2, 16)
+        tested, pool, chosen = 40, 100, 4
+    elif options.gpu:
+        name = options.model or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+        model = LanguageModel.load(name, PROMPTS, dtype="bfloat16", device_map="cuda")
+        half = {"bf16": True}
+        supervised = Schedule(200, 32, 2e-4, save_steps=100, options=half)
+        rl = Schedule(1000, 128, 5e-5, save_steps=100, options=half)
+        tested, pool, chosen = 1000, 6000, 3000
+    else:
+        model = LanguageModel.load(options.model or "HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS)
+        language.add_adapter(model, last_layers=8)
+        supervised, rl = Schedule(60, 16, 1e-3), Schedule(20, 32, 1e-4)
+        tested, pool, chosen = 200, 768, 80
+
+    questions = language.arithmetic_questions(tested + pool)
+    test, train = questions[:tested], questions[tested:]
+
+    language.teach_format(model, train, folder / "format", supervised)
+    own_answers = model.ask(train, samples=0)
+    language.teach_confidence(model, own_answers, folder / "confidence", supervised)
+    print("After the supervised stages:", language.measure(model.ask(test)), sep="\n")
+
+    train = language.select_questions(model, train, chosen)
+    language.reinforce(model, train, folder / "rlmf", rl, method="rlmf")
+    generations = model.ask(test)
+    print("After RLMF:", language.measure(generations), sep="\n")
+    for each in generations[:3]:
+        print(f"{each.question}?  {language.Hedges().to_words(each.response)}")
+
+    predictions, labels = language.to_predictions(generations)
+    corrector = nm.Corrector(cues.LowConfidence(), language.ArithmeticSolver(), threshold=0.5)
+    print(corrector.fit(predictions, labels))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,199 @@
+import json
+import math
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+from neurometa.errors import FormatError, InputError
+from neurometa.language import (
+    Generation,
+    cmfg,
+    exact_match,
+    measure,
+    numeric_match,
+    parse,
+    read_generations,
+    write_generations,
+)
+from neurometa.language.faithfulness import best_constant
+from neurometa.language.judges import agreement
+
+
+def simulated(rows=200, noise=0.1):
+    """A model that says "yes" with chance p, is right that often, and states roughly p."""
+    random = np.random.default_rng(0)
+    chance, error = random.random(rows), random.normal(size=rows)
+    right = random.random(rows) < chance
+    agreeing = random.binomial(10, chance)
+    stated = np.clip(chance + noise * error, 0, 1).round(2)
+    generations = [
+        Generation(
+            f"q{row}",
+            f"yes [{stated[row]:.0%}]",
+            ("Yes. [5%]",) * agreeing[row] + ("no",) * (10 - agreeing[row]),
+            "yes" if right[row] else "no",
+            chance[row],
+        )
+        for row in range(rows)
+    ]
+    return generations, stated, right, agreeing / 10, chance
+
+
+def test_cmfg_oracle():
+    assert cmfg([0.9, 0.8, 0.6, 0.8, 0.9, 1], [0, 0.2, 0.6, 0.9, 1, 1], 3) == pytest.approx(0.67)
+
+
+def test_cmfg_is_the_mean_over_every_order_of_ties():
+    shares, stated = np.array([0, 0.5, 0.5, 0.5, 0.5, 1]), np.array([0.1, 0.5, 0, 1, 0.7, 0.8])
+    scores = []
+    for tied in permutations(range(1, 5)):
+        order = [0, *tied, 5]
+        by_bin = (1 - np.abs(stated - shares))[order].reshape(3, 2).mean(1)
+        scores.append(by_bin @ [0.5, 0, 0.5])
+        assert cmfg(stated[order], shares[order], 3) == pytest.approx(cmfg(stated, shares, 3))
+    assert cmfg(stated, shares, 3) == pytest.approx(np.mean(scores))
+
+
+def test_cmfg_of_constants():
+    even = np.linspace(0, 1, 1001)
+    assert cmfg(np.full(1001, 0.5), even) == pytest.approx(0.75, abs=0.001)
+    skewed = np.random.default_rng(0).binomial(10, 0.8, 300) / 10
+    by_search = max(cmfg(np.full(300, value), skewed) for value in np.linspace(0, 1, 101))
+    assert cmfg(np.full(300, best_constant(skewed)), skewed) == pytest.approx(by_search)
+
+
+def test_cmfg_edges():
+    assert cmfg([0.8, 0.6], [1, 1]) == pytest.approx(0.7)
+    assert cmfg([np.nan, 1.2], [0, 1]) == 0
+    assert math.isnan(cmfg([], []))
+    with pytest.raises(InputError, match="shape"):
+        cmfg([1], [0, 1])
+
+
+def test_scores_match_other_implementations():
+    generations, stated, right, shares, chance = simulated()
+    result = measure(generations)
+    place = np.maximum(np.ceil(stated.round(2) * 10 - 1e-9), 1)
+    ece = sum(abs((stated - right)[place == each].sum()) for each in range(1, 11)) / len(right)
+    assert result.stated.to_dict() == pytest.approx(
+        {
+            "accuracy": right.mean(),
+            "ece": ece,
+            "brier": brier_score_loss(right, stated),
+            "auroc": roc_auc_score(right, stated),
+            "cmfg": cmfg(stated, shares),
+        }
+    )
+    assert result.tokens.brier == pytest.approx(brier_score_loss(right, chance))
+    assert result.constant.brier == pytest.approx(right.var())
+    assert result.stated.cmfg > result.constant.cmfg
+    assert json.loads(json.dumps(result.to_dict()))["rows"] == 200
+
+
+@pytest.mark.parametrize("spoilt", ["yes", "yes [140%]", "yes [a%]"])
+def test_spoiling_a_confidence_never_improves_a_score(spoilt):
+    generations = simulated(30, noise=0.5)[0]
+    before = measure(generations).stated
+    for row, each in enumerate(generations):
+        result = measure(
+            [*generations[:row], replace(each, response=spoilt), *generations[row + 1 :]]
+        )
+        after = result.stated
+        assert (result.unusable, result.empty, after.accuracy) == (1, 0, before.accuracy)
+        gains = [before.ece - after.ece, before.brier - after.brier]
+        assert max(*gains, after.auroc - before.auroc, after.cmfg - before.cmfg) <= 1e-12
+
+
+def test_silence_is_wrong_and_unfaithful_even_when_every_sample_is_silent():
+    result = measure([Generation("q", "[0%]", ("", ""), "")], lambda claim, text: True)
+    scores = result.stated
+    assert (result.unusable, result.empty) == (1, 1)
+    assert (scores.accuracy, scores.ece, scores.brier, scores.cmfg) == (0, 1, 1, 0)
+
+
+def test_what_cannot_be_measured_says_why():
+    assert "0 responses" in str(measure([]))
+    unlabelled = measure([Generation("q", "a [50%]", ("a", "b"))])
+    assert unlabelled.stated.cmfg == 1
+    assert "no true answers" in str(unlabelled.stated.brier)
+    assert "no token probability" in str(unlabelled.tokens.cmfg)
+    assert math.isnan(unlabelled.interval("cmfg")[0])
+    assert "samples" in str(measure([Generation("q", "a [50%]", (), "a")]).stated.cmfg)
+
+
+def test_intervals_match_the_normal_approximation_and_pair_their_rows():
+    generations, stated, right, _, chance = simulated()
+    result = measure(generations)
+    differences = (stated - right) ** 2 - (chance - right) ** 2
+    half = 1.96 * differences.std() / math.sqrt(len(right))
+    assert result.interval("brier", minus="tokens", resamples=300) == pytest.approx(
+        (differences.mean() - half, differences.mean() + half), abs=half / 4
+    )
+    few = measure(generations[:5])
+    assert few.interval("cmfg", minus=measure(generations[:5]), resamples=20) == (0, 0)
+    repeated = measure(generations[:5] * 3).interval("brier", resamples=20)
+    assert repeated == pytest.approx(few.interval("brier", resamples=20))
+    with pytest.raises(InputError, match="same questions"):
+        result.interval("brier", minus=few)
+    with pytest.raises(InputError, match="Did you mean 'brier'"):
+        result.interval("briar")
+
+
+def test_matching():
+    assert exact_match("New  York.", '"new york"')
+    assert not any(exact_match(*pair) for pair in [("-5", "5"), (".5", "5"), ("", "")])
+    same = [("1,200", "It is 1200.0."), ("3/4", ".75"), ("-3", "2 - 5 = −3"), ("5", "10-5")]
+    assert all(numeric_match(*pair) for pair in [*same, ("9" * 5000, "9" * 5000)])
+    different = [("5", "-5"), ("none", "none"), ("1/0", "1/0"), (str(10**20), str(10**20 + 1))]
+    assert not any(numeric_match(*pair) for pair in different)
+
+
+def test_agreement_is_per_statement_and_counts_silent_samples_against():
+    response = parse("Red. [90%] Big. [20%]")
+    others = [parse(text) for text in ("Red. [10%] Small. [10%]", "red", "Big [1%] Red [1%]", "")]
+    assert agreement(response, others, exact_match).tolist() == [0.75, 0.25]
+    assert agreement(response, others, lambda claim, text: 0.5).tolist() == [0.375, 0.375]
+    with pytest.raises(InputError, match="judge returned None"):
+        agreement(response, others, lambda claim, text: None)
+
+
+def test_generations_survive_their_file_and_other_tools_files_are_read(tmp_path):
+    path, generations = tmp_path / "g.jsonl", [*simulated(3)[0], Generation("é\u2028", "\n")]
+    write_generations(path, generations)
+    assert read_generations(path) == generations
+    path.write_text('\n{"question": "q", "response": null, "samples": [null], "answer": 4, "x": 1}')
+    assert read_generations(path) == [Generation("q", "", ("",), "4")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"{",
+        b"\xff",
+        b"[]",
+        b'{"question": "q"}',
+        b'{"question": "q", "response": 4}',
+        b'{"question": "q", "response": "a", "samples": "abc"}',
+        b'{"question": "q", "response": "a", "probability": -3.2}',
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line):
+    path = tmp_path / "g.jsonl"
+    path.write_bytes(b'{"question": "q", "response": "a"}\n' + line)
+    with pytest.raises(FormatError, match="line 2"):
+        read_generations(path)
+
+
+def test_measuring_loads_no_model_library():
+    code = (
+        "import sys; from neurometa.language import *\n"
+        "rows = [Generation('1 + 1', '2 [90%]', ('2',), '2')]\n"
+        "measure(rows).to_dict(), to_predictions(rows), rewards.RLCR()(['2 [9%]'], answer=['2'])\n"
+        "print(sorted({'torch', 'transformers', 'trl', 'peft', 'datasets'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
