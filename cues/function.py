@@ -46,4 +46,6 @@ def _slot_scores(values: Any, predictions: Predictions, head: str) -> Array:
             f"slots of head {head!r}, not {array.dtype} of shape {array.shape}."
         )
     array = array.astype(np.float64)
+    for place in np.argwhere(np.isnan(array)):
+        raise InputError(f"The cue's function returned NaN for row {place[0]}.")
     return array if array.shape == shape else spread(array, predictions, head)

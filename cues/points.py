@@ -39,7 +39,7 @@ class PointCue(SlotCue, Generic[Model]):
 
     A head's own embeddings are pooled over its slots. Without those the row's embedding stands in,
     and a cue that looks at classes then fits each slot apart, as it does each attribute of a
-    multi-label head. `absent_` lists, by head, the classes that it had no point for.
+    multi-label head. `absent_` lists, by head, the classes or attributes that no point had.
     """
 
     heads_: dict[str, Head] = field(default_factory=dict, init=False, repr=False)
@@ -70,10 +70,7 @@ class PointCue(SlotCue, Generic[Model]):
         self.heads_ = {
             name: predictions.head(name) for name in chosen_heads(predictions, self.head)
         }
-        self.absent_ = {
-            name: np.delete(head.values, np.unique(codes[name])).tolist()
-            for name, head in self.heads_.items()
-        }
+        self.absent_ = {name: _absent(head, codes[name]) for name, head in self.heads_.items()}
         return self
 
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
@@ -165,6 +162,12 @@ def codes_under(fitted: Head, predictions: Predictions) -> Array:
     if scores.form != "labels":
         return scores.conformed(fitted).codes
     return np.asarray(fitted.lookup(scores.head.values)[scores.codes])
+
+
+def _absent(head: Head, codes: Array) -> list[Any]:
+    if head.attributes:
+        return [name for name, own in zip(head.attributes, codes.T, strict=True) if not own.any()]
+    return list(np.delete(head.values, np.unique(codes)).tolist())
 
 
 def _width(view: View) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from neurometa import cues, reasoners
 from neurometa.analysis.abstention import HELD_OUT, Rankings
 from neurometa.analysis.audit import Audit
-from neurometa.analysis.certificate import ranking_of
+from neurometa.analysis.certificate import Ranking, ranking_of
 from neurometa.analysis.comparison import compare
 from neurometa.analysis.correctness import answer_marks
 from neurometa.analysis.metrics import Metric, parse_metric
@@ -78,7 +78,7 @@ def audit(
     elif not isinstance(outcome, Outcome):
         min_precision = min_precision or defaults.min_precision
         template = replace(defaults, metric=metric, delta=delta, min_precision=min_precision)
-        knowledge = knowledge or knowledge_of(*_listed(template.reasoner), *_listed(template.cue))
+        knowledge = knowledge or knowledge_of(template.reasoner, template.cue)
         predictions, truth = labelled(predictions.with_knowledge(knowledge), labels)
         if outcome is None:
             template = replace(template, held_out=_held_out_share(predictions, truth), seed=seed)
@@ -129,7 +129,7 @@ class _Choice:
         self.marks = answer_marks(model, self.tuning_truth, self.metric.head)
 
     def as_stated(self) -> tuple[Outcome, Selection]:
-        return self._reported(self._fitted(), Detectors({}, None, None))
+        return self._reported(self._fitted(), Detectors({}))
 
     def automatic(self) -> tuple[Outcome, Selection]:
         with warnings.catch_warnings(action="ignore", category=NeurometaWarning):
@@ -152,6 +152,11 @@ class _Choice:
         ]
         labelled_units = np.unique(units(len(self.tuning), self.tuning.groups)[self.marks.known])
         repairs = _candidate_reasoners(self.predictions, head, self.metric, len(labelled_units))
+        if not gates and not repairs:
+            raise InputError(
+                "The model states no confidence, so a cue has to be learned, and "
+                f"{len(self.predictions):,} rows are too few: pass more labelled rows."
+            )
         best = self._fitted(cue=gates, reasoner=repairs)
         plain = tried["Violation"].cue if "Violation" in tried else None
         if plain and best.corrector.fitted.policy.trigger.cue != plain and self._is_luck(best):
@@ -173,12 +178,20 @@ class _Choice:
         scores |= failed
         right, known = self.marks
         if not tried or not known.any():
-            return Detectors(scores, None, None)
+            return Detectors(scores)
         tuned = {name: each.tuning[known] for name, each in tried.items()}
         wrong, baseline = ~right[known], next(iter(tuned.values()))
         best = max(tuned, key=lambda name: advantage(tuned[name], baseline, wrong))
         cut = np.quantile(tuned[best], 1 - wrong.mean(), method="lower")
-        return Detectors(scores, best, tried[best].held_out > cut)
+        rankings = Rankings(
+            self._ranking(tried[best].tuning, self.tuning, self.tuning_truth),
+            self._ranking(tried[best].held_out, self.held_out, self.truth[self.positions]),
+        )
+        return Detectors(scores, best, tried[best].held_out > cut, rankings)
+
+    def _ranking(self, scores: Array, predictions: Predictions, truth: Truth) -> Ranking:
+        right, known = answer_marks(Outcome.from_codes(predictions, {}), truth, self.metric.head)
+        return Ranking(-scores[known], right[known])
 
     def _fitted(self, **parts: Any) -> _Fitted:
         corrector = replace(self.template, **parts)
@@ -197,10 +210,12 @@ class _Choice:
         tuning, held_out = (
             (run.tuning_acting, run.acting) if corrector.adopted else (run.tuning_idle, run.idle)
         )
+        # Where the held-out rows decide between two systems, each has half of delta.
+        is_judged = corrector.fitted.policy.reasoner is not None or self.metric.sees_status
         rankings = Rankings(
             ranking_of(tuning, self.tuning_truth, self.metric),
             ranking_of(held_out, self.truth[self.positions], self.metric),
-            claims=1 if corrector.fitted.policy.reasoner is None else 2,
+            claims=2 if is_judged and corrector.require_proof else 1,
         )
         certified = corrector(self.held_out) if corrector.fitted.certificate else None
         selection = Selection(
@@ -260,10 +275,6 @@ def _held_out_share(predictions: Predictions, truth: Truth) -> float:
 
 def _tuning_gain(fitted: _Fitted) -> float:
     return max(candidate.gain for candidate in fitted.corrector.fitted.candidates)
-
-
-def _listed(parts: Any) -> list[Any]:
-    return list(parts) if isinstance(parts, list | tuple) else [parts]
 
 
 def _check(predictions: Any, outcome: Any, min_precision: float | None, images: Any) -> None:

@@ -11,19 +11,25 @@ from neurometa.truth import Truth
 
 HELD_OUT = 0.6
 _TARGETS = (0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
+_UNREACHED = Undefined("no threshold is that precise on these rows")
 
 
 @dataclass(frozen=True)
-class Abstention(Result):
-    """One target precision. Cuts come from the tuning rows, and figures from the held-out ones."""
+class Expectation(Result):
+    """The widest cut that met a target on the tuning rows, as it did on the held-out ones."""
 
     coverage: float
     precision: float
-    """What to expect, with no guarantee, from the widest cut that met the target when tuning."""
+
+
+@dataclass(frozen=True)
+class Abstention(Expectation):
+    """What to expect of one target precision, with no guarantee, and what can be certified."""
+
     certified: bool
     certified_coverage: float
     more_rows: float
-    """About how many more labelled rows would certify the target, at the error rates seen."""
+    """The further labelled rows that would certify the target, if the best cut seen holds up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,19 +63,24 @@ class Rankings:
             found[asked.target] = asked
         return Table(("target",), {target: self._option(found[target]) for target in sorted(found)})
 
-    def _option(self, certificate: Certificate) -> Abstention:
+    def expectations(self) -> Table[Expectation]:
+        return Table(("target",), {target: self._expected(target) for target in _TARGETS})
+
+    def _expected(self, target: float) -> Expectation:
         cuts = self.tuning.cuts()
         accepted, errors = self.tuning.counts(cuts)
-        meeting = cuts[(accepted > 0) & (accepted - errors >= certificate.target * accepted)]
-        unreached = Undefined("no threshold is that precise on these rows")
-        coverage: float = unreached
-        precision: float = unreached
-        if len(meeting):
-            kept, wrong = (int(count[0]) for count in self.held_out.counts(meeting[-1:]))
-            coverage = kept / len(self.held_out.rank)
-            precision = ratio(kept - wrong, kept, "no held-out row is accepted")
+        meeting = cuts[(accepted > 0) & (accepted - errors >= target * accepted)]
+        if not len(meeting):
+            return Expectation(_UNREACHED, _UNREACHED)
+        kept, wrong = (int(count[0]) for count in self.held_out.counts(meeting[-1:]))
+        precision = ratio(kept - wrong, kept, "no held-out row is accepted")
+        return Expectation(kept / len(self.held_out.rank), precision)
+
+    def _option(self, certificate: Certificate) -> Abstention:
+        expected = self._expected(certificate.target)
+        coverage, precision = expected.coverage, expected.precision
         if certificate.certified:
             return Abstention(coverage, precision, True, certificate.coverage, 0)
         rows, needed = len(self.tuning.rank) + len(self.held_out.rank), certificate.rows_needed
-        more = unreached if needed is None else max(needed - rows, 1)
+        more = _UNREACHED if needed is None else max(needed - rows, 1)
         return Abstention(coverage, precision, False, Undefined("it is not certified"), more)

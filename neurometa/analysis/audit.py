@@ -2,14 +2,14 @@
 
 import json
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from neurometa.analysis import classes, mistakes
-from neurometa.analysis.abstention import Abstention, Rankings
+from neurometa.analysis.abstention import Abstention, Expectation, Rankings
 from neurometa.analysis.certificate import Certificate
 from neurometa.analysis.comparison import Comparison, Verdict, compare
 from neurometa.analysis.confidence import ConfidenceQuality, confidence_quality
@@ -18,6 +18,7 @@ from neurometa.analysis.detection_theory import MetaD
 from neurometa.analysis.diagnosis import NO_CONFIDENCE, Diagnosis
 from neurometa.analysis.gains import Breakdown, Rate, break_even
 from neurometa.analysis.identities import Arrival, Withdrawal
+from neurometa.analysis.inputs import require_same_model, require_same_rows
 from neurometa.analysis.metrics import Metric, parse_metric
 from neurometa.analysis.ranking import CueQuality
 from neurometa.analysis.report import data, layout, overview
@@ -73,15 +74,15 @@ class Audit:
         selection: Selection | None = None,
         **options: Any,
     ) -> "Audit":
-        if len(outcome) != len(predictions):
-            raise InputError(
-                f"The outcome has {len(outcome)} rows, the predictions {len(predictions)}."
-            )
         seen, metric = outcome.predictions, parse_metric(metric)
+        require_same_rows(predictions, seen)
+        if predictions.groups is None and seen.groups is not None:
+            predictions = replace(predictions, groups=seen.groups)
         predictions = predictions.with_knowledge(seen.knowledge).with_heads(seen.heads)
         predictions, truth = labelled(
             predictions.with_knowledge(knowledge), labels, outcome.hierarchy
         )
+        require_same_model(predictions, seen)
         model, outcome = Outcome.unchanged(predictions), outcome.with_heads_of(predictions)
         all_rows = (selection.predictions, selection.truth) if selection else (predictions, truth)
         detectors = selection.detectors if selection else None
@@ -179,6 +180,14 @@ class Audit:
             return self._rankings.options(self.comparison.delta, self.certificate)
         except InputError:
             return Table(("target",), reason="there are too few labelled rows to split")
+
+    @cached_property
+    def cue_abstention(self) -> Table[Expectation]:
+        """By target precision: what to expect from abstaining where the best cue fires."""
+        detectors = self.diagnosis.detectors
+        if detectors is None or detectors.rankings is None:
+            return Table(("target",), reason="no cue was chosen")
+        return detectors.rankings.expectations()
 
     @cached_property
     def cues(self) -> Table[CueQuality]:

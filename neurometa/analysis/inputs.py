@@ -1,10 +1,12 @@
-"""Checking the plain per-row arrays that the analysis functions take."""
+"""Checking what the analysis functions take: plain per-row arrays, and outcomes."""
 
 from typing import Any
 
 import numpy as np
 
 from neurometa.errors import InputError
+from neurometa.outcome import KEPT, Outcome
+from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, to_numpy
 
 
@@ -42,6 +44,32 @@ def flags(data: Any, what: str, rows: int | None = None) -> Array:
 def require_bins(bins: int) -> None:
     if not isinstance(bins, int | np.integer) or bins < 1:
         raise InputError(f"The number of bins must be a positive integer, not {bins!r}.")
+
+
+def require_same_rows(predictions: Predictions, seen: Predictions) -> None:
+    """`seen` is what an outcome was made from."""
+    if len(seen) != len(predictions):
+        raise InputError(f"The outcome has {len(seen)} rows, the predictions {len(predictions)}.")
+    if seen.ids is None or predictions.ids is None:
+        return
+    own, other = predictions.ids.astype(str), seen.ids.astype(str)
+    for row in np.flatnonzero(own != other):
+        raise InputError(
+            f"The outcome is of other rows: row {row} has the id {other[row]} there, and "
+            f"{own[row]} in the predictions."
+        )
+
+
+def require_same_model(predictions: Predictions, seen: Predictions) -> None:
+    """Calibration moves some labels. If most differ, the outcome is taken to be of other rows."""
+    own = Outcome.from_codes(seen, {}).with_heads_of(predictions).codes
+    differing = int((Outcome.from_codes(predictions, own).status_codes != KEPT).sum())
+    if differing > len(predictions) / 2:
+        raise InputError(
+            f"The outcome was made from other predictions, whose labels differ in {differing:,} of "
+            f"{len(predictions):,} rows. If that is meant, pass "
+            "`Outcome.from_labels(predictions, outcome.labels)`."
+        )
 
 
 def _refuse(bad: Array, fault: str, what: str) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.results import Result, Table
+from neurometa.analysis.results import Result, Table, Undefined
 from neurometa.analysis.slots import Slots, one_head
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import chunks, flat
+
+_UNSTATED = Undefined("the model states only the confidence of its own label")
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,12 @@ def label_errors(
     usual = np.where(counts > 0, totals / np.maximum(counts, 1), np.inf)
     doubted = wrong & (confidence >= usual[said])
     order = np.argsort((belief - confidence)[doubted], kind="stable")
+    is_stated = scores.form != "labels" or bool(declared.attributes)
     records = {
         (row, declared.slot_name(slot)): LabelError(
             declared.classes[true[row, slot]],
             declared.classes[said[row, slot]],
-            float(belief[row, slot]),
+            float(belief[row, slot]) if is_stated else _UNSTATED,
             float(confidence[row, slot]),
         )
         for row, slot in np.argwhere(doubted)[order].tolist()

@@ -89,10 +89,14 @@ class Table(Mapping[Any, Row]):
         frame = pd.DataFrame(list(self._rows()), columns=None if self else self.key_names)
         return frame.set_index(list(self.key_names))
 
+    def key_parts(self, key: Any) -> tuple[Any, ...]:
+        """A key as a tuple, with an entry for each of `key_names`."""
+        return tuple(key) if len(self.key_names) > 1 else (key,)
+
     def _rows(self) -> Iterator[dict[str, Any]]:
         for key, record in self.items():
-            parts = key if len(self.key_names) > 1 else [key]
-            yield dict(zip(self.key_names, parts, strict=True)) | _fields(record)
+            cells = _fields(record) if is_dataclass(record) else {"value": record}
+            yield dict(zip(self.key_names, self.key_parts(key), strict=True)) | cells
 
 
 def plain(value: Any) -> Any:

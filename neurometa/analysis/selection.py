@@ -20,10 +20,12 @@ class Detectors:
     """Cues that were fitted on the tuning rows, as detectors of errors on the held-out ones."""
 
     scores: Mapping[str, Array | Undefined]
-    best: str | None
-    """The cue with the highest AUROC on the tuning rows, out of fold."""
-    flagged: Array | None
+    best: str | None = None
+    """The first cue, unless another beat it on the tuning rows, out of fold."""
+    flagged: Array | None = None
     """Where it fires, if set to fire as often as the model errs."""
+    rankings: Rankings | None = None
+    """The model's own answers, in the order in which it would accept them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,11 @@ class Selection:
     rankings: Rankings
     certified: Outcome | None
     """The corrector's answers on the held-out rows, if it has a `min_precision`."""
+
+    @property
+    def tuning_rows(self) -> int:
+        """How many rows with a true label took part in choosing."""
+        return self.rankings.tuning.rank.size
 
     def unfitted_classes(self, head: Head) -> list[Any]:
         """The classes, or attributes, that no tuning row truly has."""

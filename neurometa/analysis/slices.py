@@ -1,32 +1,43 @@
 """Any analysis, repeated for each slice of the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from neurometa.analysis.inputs import column
-from neurometa.analysis.results import Row, Table
+from neurometa.analysis.results import Table
+from neurometa.errors import InputError
+from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
-from neurometa.support.arrays import Array, is_missing
+from neurometa.support.arrays import Array, is_missing, to_numpy
 
 _MOST_SLICES = 12
 
 
 def by_slice(
-    slices: Any, analysis: Callable[..., Row], *columns: Any, **options: Any
-) -> Table[Row]:
+    slices: Any, analysis: Callable[..., Any], *columns: Any, **options: Any
+) -> Table[Any]:
     """`analysis(*columns, **options)` on the rows that share each value of `slices`.
 
-    For example, `by_slice(camera, cue_quality, scores, wrong)`.
+    A column is an array, predictions, an outcome, or labels by head. Where the analysis gives a
+    table, its keys follow the slice: `by_slice(camera, per_class, outcome, labels)["rear", "cat"]`.
     """
     values = slice_values(slices)
-    arrays = [column(each, f"column {n}", len(values)) for n, each in enumerate(columns, 1)]
+    whole = [_by_row(each, f"column {n}", len(values)) for n, each in enumerate(columns, 1)]
     results = {
-        value: analysis(*(array[rows] for array in arrays), **options)
+        value: analysis(*(_rows_of(each, rows) for each in whole), **options)
         for value, rows in members(values).items()
     }
-    return Table(("slice",), results)
+    first = next(iter(results.values()), None)
+    if not isinstance(first, Table):
+        return Table(("slice",), results)
+    records = {
+        (value, *table.key_parts(key)): record
+        for value, table in results.items()
+        for key, record in table.items()
+    }
+    return Table(("slice", *first.key_names), records, None if records else first.reason)
 
 
 def slice_values(slices: Any, rows: int | None = None) -> Array:
@@ -56,3 +67,19 @@ def members(values: Array) -> dict[Any, Array]:
         rows.setdefault(None if is_missing(value) else value, []).append(row)
     order = sorted(rows, key=lambda value: (value is None, isinstance(value, str), value))
     return {value: np.array(rows[value]) for value in order}
+
+
+def _by_row(data: Any, what: str, rows: int) -> Any:
+    if isinstance(data, Mapping):
+        return {name: _by_row(each, f"{what}, {name!r}", rows) for name, each in data.items()}
+    if not isinstance(data, Predictions | Outcome):
+        data = np.atleast_1d(to_numpy(data, what))
+    if len(data) != rows:
+        raise InputError(f"The slices have {rows:,} rows, but {what} has {len(data):,}.")
+    return data
+
+
+def _rows_of(data: Any, rows: Array) -> Any:
+    return (
+        {name: each[rows] for name, each in data.items()} if isinstance(data, dict) else data[rows]
+    )

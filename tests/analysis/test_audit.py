@@ -188,3 +188,32 @@ def test_bad_input_names_the_cause(arguments, message):
     predictions, labels = classifier(20)
     with pytest.raises(InputError, match=message):
         nm.audit(**{"predictions": predictions, "labels": labels} | arguments)
+
+
+def test_an_outcome_of_other_rows_is_refused():
+    named, true = classifier(100, ids=np.arange(100))
+    with pytest.raises(InputError, match="row 0 has the id 99"):
+        nm.audit(named, true, nm.Outcome.unchanged(named[::-1]))
+    with pytest.raises(InputError, match="made from other predictions"):
+        nm.audit(named, true, nm.Outcome.unchanged(classifier(100, seed=1)[0]))
+
+
+def test_an_outcome_of_calibrated_scores_is_judged():
+    predictions, true = classifier(300, favour=6)
+    calibration = nm.Calibration().fit(*classifier(300, favour=6, seed=1))
+    assert nm.audit(predictions, true, nm.Outcome.unchanged(calibration(predictions))).fixed > 30
+
+
+def test_groups_count_on_whichever_side_they_come():
+    plain, true = classifier(200, favour=6)
+    grouped, _ = classifier(200, favour=6, groups=np.arange(200) // 50)
+    assert nm.audit(plain, true, nm.Outcome.from_labels(plain, true)).verdict == "helps"
+    assert nm.audit(grouped, true, nm.Outcome.from_labels(plain, true)).verdict == "unproven"
+    assert nm.audit(plain, true, nm.Outcome.from_labels(grouped, true)).verdict == "unproven"
+
+
+def test_a_probability_that_the_model_never_stated_is_undefined():
+    predictions = nm.Predictions.from_labels([0, 1, 2, 0], [0.6, 0.7, 0.8, 0.9])
+    doubted = nm.analysis.label_errors(predictions, [0, 1, 2, 1])[3, "label"]
+    assert doubted.predicted_probability == pytest.approx(0.9)
+    assert "only the confidence" in doubted.label_probability.reason

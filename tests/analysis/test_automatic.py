@@ -26,9 +26,23 @@ def test_a_plain_classifier_comes_away_with_something(plain):
     assert audit.abstention[0.95].precision == pytest.approx(0.95, abs=0.02)
     assert audit.abstention[0.999].more_rows > 1500
     text = " ".join(str(audit).split())
-    for finding in ("LowConfidence was chosen", "can be certified", "would certify", "relabelling"):
+    for finding in ("LowConfidence was chosen", "can be certified", "at the least", "relabelling"):
         assert finding in text
     assert text.index("Likely label errors") < text.index("When to correct")
+
+
+def test_an_idle_correction_is_not_shown_as_before_and_after(plain):
+    text = " ".join(str(plain[2]).split())
+    assert "The model's own precision and recall" in text
+    assert "precision before" not in text
+    assert "Abstaining where" not in text
+
+
+def test_the_report_says_whose_confidence_it_shows_and_names_the_ends_of_the_curve():
+    corrector = nm.Corrector(nm.cues.Margin(), nm.reasoners.Calibrated())
+    page = nm.audit(*classifier(200, favour=6), corrector)._repr_html_()
+    assert "With Calibrated, it is" in page
+    assert "<title>always</title>" in page
 
 
 def test_mistakes_are_sought_in_all_the_rows(plain):
@@ -79,6 +93,29 @@ def test_a_better_cue_is_found_and_a_class_with_no_tuning_row_is_named():
     assert "was fitted on: rarity." in " ".join(str(audit).split())
 
 
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_abstaining_by_the_best_cue_is_what_a_corrector_then_gives(is_bare):
+    scored, true = classifier(600, classes=4)
+    embeddings = 3 * np.eye(4)[true] + np.random.default_rng(0).normal(size=(600, 4))
+    said = np.where(np.arange(600) % 4, true, (true + 1 + np.arange(600) % 3) % 4)
+    confidence = None if is_bare else scored.confidence()
+    predictions = nm.Predictions.from_labels(said, confidence, embeddings=embeddings)
+    audit = nm.audit(predictions, true)
+    best, expected = audit.to_dict()["best_cue"], audit.cue_abstention[0.95]
+    assert f"Abstaining where {best} fires" in str(audit)
+    corrector = nm.Corrector(getattr(nm.cues, best)(), threshold=nm.thresholds.Precision(0.95))
+    actual = nm.audit(predictions, true, corrector)
+    assert expected.coverage == pytest.approx(actual.coverage, abs=0.02)
+    assert expected.precision == pytest.approx(actual.precision, abs=0.02)
+    assert expected.coverage > 0.6
+
+
+def test_only_labelled_rows_are_counted_as_tuning_rows():
+    predictions, true = classifier(300)
+    audit = nm.audit(predictions, np.ma.masked_array(true, np.arange(300) % 3 > 0))
+    assert f" {100 - audit.rows} other rows" in str(audit)
+
+
 def test_groups_stay_together():
     groups = np.arange(300) // 10
     audit = nm.audit(*classifier(300, favour=8, groups=groups), seed=4)
@@ -90,6 +127,15 @@ def test_abstaining_is_a_candidate_when_the_metric_prices_it():
     audit = nm.audit(*classifier(1500), metric=nm.Costs(wrong=1, abstain=0.1))
     assert audit.verdict == "helps"
     assert audit.coverage < 0.9 < audit.precision
+
+
+def test_abstaining_that_is_unproven_is_not_adopted_and_shares_delta():
+    predictions, true = classifier(100)
+    corrector = nm.Corrector(metric=nm.Costs(wrong=1, abstain=0.45))
+    audit = nm.audit(predictions, true, corrector)
+    assert audit.corrector(predictions).accepted.all()
+    assert "is not adopted" in " ".join(str(audit).split())
+    assert audit.selection.rankings.claims == 2
 
 
 def test_bare_labels_are_corrected_by_rules_over_the_context():
@@ -106,6 +152,12 @@ def test_a_few_rows_prove_nothing(rows):
     audit = nm.audit(*classifier(rows))
     assert audit.to_dict()["verdict"] == "unproven"
     assert "No target can be certified" in str(audit)
+    assert ("too few labelled rows" in str(audit)) == (rows < 20)
+
+
+def test_a_few_bare_labels_are_refused_for_being_few():
+    with pytest.raises(InputError, match="3 rows are too few"):
+        nm.audit(nm.Predictions.from_labels([0, 1, 1]), [0, 1, 0])
 
 
 def test_one_row_cannot_be_split():

@@ -15,6 +15,7 @@ import neurometa as nm
 from neurometa import analysis
 from neurometa.analysis import Undefined
 from neurometa.errors import InputError
+from tests.analysis.helpers import classifier
 
 tied_rows = st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1, max_size=40)
 
@@ -166,6 +167,21 @@ def test_by_slice_keeps_missing_values_and_undefined_figures():
     assert isinstance(found[None].auroc, Undefined)
     assert found.to_frame()["rows"].tolist() == [2, 2, 1]
     assert analysis.by_slice([], analysis.cue_quality, [], []).to_frame().empty
+
+
+def test_by_slice_takes_bare_figures_tables_and_predictions():
+    predictions, true = classifier(200)
+    camera, scores = np.tile(["front", "rear"], 100), -predictions.confidence()
+    wrong, fired, rear = predictions.codes() != true, scores > -0.9, camera == "rear"
+    areas = analysis.by_slice(camera, analysis.auroc, scores, wrong).to_frame()
+    assert areas.loc["rear", "value"] == analysis.auroc(scores[rear], wrong[rear])
+    found = analysis.by_slice(camera, analysis.detection, predictions, {"label": true}, fired)
+    alone = analysis.detection(predictions[rear], true[rear], fired[rear])
+    assert found.to_frame().loc["rear"].equals(alone.to_frame())
+    pairs = analysis.by_slice(camera, analysis.confusions, predictions, true).to_frame()
+    assert pairs.index.names == ["slice", "true", "predicted"]
+    with pytest.raises(InputError, match="200 rows, but column 1 has 5"):
+        analysis.by_slice(camera, analysis.confusions, predictions[:5], true)
 
 
 def test_breakdown_and_break_even():

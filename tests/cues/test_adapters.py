@@ -10,7 +10,6 @@ from sklearn.ensemble import IsolationForest
 
 import neurometa as nm
 from neurometa import cues
-from neurometa.contracts import checked_score
 from neurometa.errors import InputError, NotFittedError
 from tests.cues.helpers import blobs, rows_of
 
@@ -161,7 +160,7 @@ def test_a_faulty_function_is_named():
     with pytest.raises(InputError, match=r"needs context\.blur"):
         cues.Function(lambda p: p.context["blur"], needs=["context.blur"]).score(NEW)
     with pytest.raises(InputError, match="NaN for row 3"):
-        checked_score(cues.Function(lambda p: np.where(np.arange(len(p)) == 3, np.nan, 0)), NEW)
+        cues.Function(lambda p: np.where(np.arange(len(p)) == 3, np.nan, 0)).score(NEW)
 
 
 def test_disagreement_is_its_formulas():

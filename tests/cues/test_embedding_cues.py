@@ -164,3 +164,13 @@ def test_bad_input_is_named():
     partly = nm.Predictions.from_labels({"a": [0], "b": [1]}, embeddings={"a": [[1.0]]})
     with pytest.raises(InputError, match="no embeddings for head 'b'"):
         cues.NearestNeighbours().fit(partly)
+
+
+def test_an_attribute_that_no_fitting_row_has_is_named():
+    rng = np.random.default_rng(0)
+    true = rng.random((40, 3)) < [0.5, 0, 0.5]
+    knowledge = nm.Knowledge({"attr": {"multilabel": ["x", "y", "z"]}})
+    predictions = nm.Predictions.from_logits(
+        rng.normal(size=(40, 3)), knowledge=knowledge, embeddings=rng.normal(size=(40, 4))
+    )
+    assert cues.TrustScore().fit(predictions, true).absent_ == {"attr": ["y"]}

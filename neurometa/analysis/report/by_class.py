@@ -26,19 +26,8 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
     flagged_classes = {name: each for name, each in withdrawn.items() if each.flagged > 0}
     receiving = {name: each for name, each in arrived.items() if each.moved}
     sentences = [_absent(audit, head, changes)]
-    blocks: list[Grid | Chart] = [
-        _grid(
-            "Precision and recall, with the greatest loss of precision first.",
-            ["class", "truly", "precision before", "after", "recall before", "after"],
-            dict(changes),
-            lambda each: (
-                _or_zero(each.precision_after - each.precision_before),
-                _or_zero(each.recall_before),
-            ),
-            _change_cells,
-            in_text=True,
-        )
-    ]
+    is_unchanged = bool(audit.diagnosis.is_idle and audit.outcome.accepted.all())
+    blocks: list[Grid | Chart] = [_standing(changes) if is_unchanged else _changes(changes)]
     if flagged_classes:
         action = f"Leaving unanswered the {several(flagged.sum(), 'row')} that {detector} flags"
         sentences.append(_tally(action, flagged_classes.values()))
@@ -73,6 +62,34 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
         blocks,
         "Changes are in points. Classes above the diagonal gain precision. The verdicts are "
         "Fisher's tests, corrected over the classes.",
+    )
+
+
+def _standing(changes: Table[ClassChange]) -> Grid:
+    return _grid(
+        "The model's own precision and recall, with the lowest recall first.",
+        ["class", "truly", "precision", "recall"],
+        dict(changes),
+        lambda each: (not each.actual, _or_zero(each.recall_before)),
+        lambda each: [
+            count(each.actual),
+            *map(percent, (each.precision_before, each.recall_before)),
+        ],
+        in_text=True,
+    )
+
+
+def _changes(changes: Table[ClassChange]) -> Grid:
+    return _grid(
+        "Precision and recall, with the greatest loss of precision first.",
+        ["class", "truly", "precision before", "after", "recall before", "after"],
+        dict(changes),
+        lambda each: (
+            _or_zero(each.precision_after - each.precision_before),
+            _or_zero(each.recall_before),
+        ),
+        _change_cells,
+        in_text=True,
     )
 
 

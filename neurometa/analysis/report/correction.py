@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = 6
 _SLOTS_NAMED = 4
+_ENDS = {np.inf: "never", -np.inf: "always"}
 _RATES = {
     "catch": ("cue", "catches an error", "at least"),
     "false_alarm": ("cue", "fires on a right row", "at most"),
@@ -170,7 +171,7 @@ def _gain_chart(audit: "Audit") -> list[Chart]:
     curve = audit.gain_curve
     if isinstance(curve, Undefined):
         return []
-    labels = [f"threshold {cut:.4g}" for cut in curve.threshold]
+    labels = [_ENDS.get(cut, f"threshold {cut:.4g}") for cut in curve.threshold]
     series = [
         Series(audit.diagnosis.cue_name or BASELINE, curve.sent, curve.gain, "joined", labels)
     ]

@@ -24,6 +24,7 @@ _PARTS = (
     "rules",
     "cues",
     "abstention",
+    "cue_abstention",
     "confidence",
     "meta_d",
 )

@@ -18,7 +18,12 @@ def page_of(audit: "Audit") -> Page:
         correction.slices(audit),
         correction.examples(audit),
     ]
-    on_errors = [model.cues(audit), model.abstention(audit), model.confidence(audit)]
+    on_errors = [
+        model.cues(audit),
+        model.abstention(audit),
+        model.cue_abstention(audit),
+        model.confidence(audit),
+    ]
     on_classes = [by_class.classes(audit, *pair) for pair in suffixes.items()]
     to_look_at = [
         section(audit, head, suffix)

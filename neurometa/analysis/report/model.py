@@ -15,6 +15,7 @@ from neurometa.analysis.report.page import Card, Gallery, Grid, Section
 from neurometa.analysis.report.thumbnails import thumbnail
 from neurometa.analysis.report.wording import count, figure, level, percent, several
 from neurometa.analysis.results import Undefined
+from neurometa.contracts import name_of
 
 if TYPE_CHECKING:
     from neurometa.analysis.audit import Audit
@@ -64,7 +65,7 @@ def abstention(audit: "Audit") -> Section:
     higher = [t for t, o in options.items() if t > max(certified, default=0) and o.more_rows > 0]
     if higher:
         more = several(options[higher[0]].more_rows, "more labelled row")
-        text += f" About {more} would certify {level(higher[0])}."
+        text += f" Certifying {level(higher[0])} would take {more} at the least."
     rows = [
         [
             level(target),
@@ -80,7 +81,7 @@ def abstention(audit: "Audit") -> Section:
         "expect to accept",
         "at precision",
         "certified",
-        "more rows needed",
+        "more rows, at least",
     ]
     return Section(
         title,
@@ -88,7 +89,26 @@ def abstention(audit: "Audit") -> Section:
         [Grid(columns, rows)],
         "The least confident rows go to review. Thresholds are chosen on some rows and measured on "
         f"the others. Each target is a claim of its own, at {level(1 - audit.comparison.delta)} "
-        "confidence; pass the one you need as min_precision.",
+        "confidence; pass the one you need to the audit as min_precision. The rows needed assume "
+        "that the best threshold seen holds up, and it often takes several times as many.",
+    )
+
+
+def cue_abstention(audit: "Audit") -> Section | None:
+    """Only where the best cue is not the confidence that `abstention` already goes by."""
+    detectors = audit.diagnosis.detectors
+    if not detectors or detectors.best in (None, BASELINE):
+        return None
+    rows = [
+        [level(target), percent(each.coverage), percent(each.precision)]
+        for target, each in audit.cue_abstention.items()
+    ]
+    return Section(
+        f"Abstaining where {detectors.best} fires",
+        "What to expect if the model's own labels are kept. None of this is certified.",
+        [Grid(["target precision", "expect to accept", "at precision"], rows)],
+        "Thresholds are chosen on some rows and measured on the others. To use one, give a "
+        "Corrector this cue and threshold=thresholds.Precision(target).",
     )
 
 
@@ -96,8 +116,9 @@ def confidence(audit: "Audit") -> Section:
     title, found = "Can confidence be believed", audit.confidence
     if found.reason:
         return Section(title, wording.undefined(found.reason))
+    subjects = {"model": "The model", "outcome": f"{_source(audit)}, it"}
     text = " ".join(
-        f"The {name} is {percent(each.accuracy + each.bias)} confident on average, and "
+        f"{subjects[name]} is {percent(each.accuracy + each.bias)} confident on average, and "
         f"{percent(each.accuracy)} right."
         for name, each in found.items()
     )
@@ -180,6 +201,12 @@ def label_errors(audit: "Audit", head: str, suffix: str) -> Section:
     )
 
 
+def _source(audit: "Audit") -> str:
+    """Where the outcome's confidence comes from."""
+    reasoner = audit.diagnosis.policy and audit.diagnosis.policy.reasoner
+    return f"With {name_of(reasoner)}" if reasoner else "After correction"
+
+
 def _risk_chart(audit: "Audit", best: str) -> Chart:
     diagnosis = audit.diagnosis
     known, wrong = diagnosis.before.known, diagnosis.wrong
@@ -191,7 +218,7 @@ def _risk_chart(audit: "Audit", best: str) -> Chart:
     if "outcome" in diagnosis.confidences:
         stated, right = diagnosis.confidences["outcome"]
         if np.array_equal(right, diagnosis.after.right[diagnosis.after.known]):
-            curves["after correction, by its confidence"] = risk_coverage(-stated, ~right)
+            curves[f"{_source(audit)}, by confidence"] = risk_coverage(-stated, ~right)
     series = [
         Series(name, curve.coverage, curve.risk, "line" if len(curve.risk) > 20 else "joined")
         for name, curve in curves.items()

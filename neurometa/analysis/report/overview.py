@@ -100,11 +100,10 @@ def _origin(audit: "Audit") -> str | None:
     policy, cue = audit.diagnosis.policy, audit.diagnosis.cue_name
     if not policy:
         return None
-    tuned = len(audit.all_rows[0]) - len(audit.outcome)
+    tuned = audit.selection.tuning_rows if audit.selection else 0
     gate = f"where {cue} fires" if cue and not audit.outcome.fired.all() else "on every row"
     if policy.reasoner is None:
-        where = "on the least confident rows" if audit.corrector.min_precision else gate
-        return f"The corrector has no reasoner, and abstains {where}."
+        return _without_reasoner(audit, gate)
     system = f"{name_of(policy.reasoner)}, {gate}"
     if audit.selection and not audit.outcome.status_codes.any() and audit.diagnosis.is_idle:
         tried = " or ".join(dict.fromkeys(c.reasoner for c in audit.corrector.fitted.candidates))
@@ -119,6 +118,17 @@ def _origin(audit: "Audit") -> str | None:
     if audit.corrector.adopted:
         return f"The corrector runs {system}."
     return f"The corrector did not adopt {system}, when it was fitted, so it changes no label."
+
+
+def _without_reasoner(audit: "Audit", gate: str) -> str:
+    if not audit.corrector.fitted.acts:
+        return f"Abstaining {gate} was not shown to help, and is not adopted."
+    where = "on the least confident rows" if audit.corrector.min_precision else gate
+    text = f"The corrector has no reasoner, and abstains {where}."
+    is_automatic = audit.selection and audit.selection.detectors.scores
+    if is_automatic and not audit.metric.sees_status:
+        return f"There are too few labelled rows or groups to learn a relabelling. {text}"
+    return text
 
 
 def _abstained(audit: "Audit") -> str | None:
