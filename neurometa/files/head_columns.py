@@ -12,6 +12,7 @@ import numpy as np
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block
 from neurometa.files.columns import Grid
+from neurometa.files.positions import positions_named
 from neurometa.files.vocabulary import Vocabulary, typed, whole
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import class_values, distinct_values
@@ -71,6 +72,11 @@ class HeadColumns:
                 letters = self.head.shaped(words, f"column {block.name(column)!r}")
                 return np.asarray(np.frompyfunc(cache(self.vocabulary), 1, 1)(letters))
         return self._gathered(field, lambda column: block.values(column, self.vocabulary))
+
+    def labels(self, block: Block) -> Array:
+        head = self.head
+        stated = None if head.inferred else head.classes or None
+        return positions_named(head.name, stated, self.values(block, "labels"))
 
     def confidence(self, block: Block) -> Array | None:
         """One confidence for a whole word is shared out, so that the row's is the one stated."""

@@ -12,7 +12,9 @@ import numpy as np
 
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
 from neurometa.files.options import ReadOptions, one_model_id
+from neurometa.files.positions import positions_named
 from neurometa.knowledge import Head, Knowledge
+from neurometa.knowledge.heads import class_values
 from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble, sole_head
 from neurometa.scores import Form
 from neurometa.storage import MODEL_SEPARATOR
@@ -47,9 +49,11 @@ def from_arrays(
     arrays: Mapping[str, Array], knowledge: Knowledge | None, options: ReadOptions
 ) -> tuple[Predictions, dict[str, Array] | None]:
     """The predictions in the arrays of a file, and its true labels, or None if it has none."""
-    stated = {**arrays}
-    own_id = str(arrays["model_id"]) if "model_id" in arrays else None
-    if model_id := one_model_id([options.get("model_id"), own_id]):
+    if {"status", "accepted"} <= arrays.keys():
+        raise InputError("It holds an outcome. Pass the predictions that it was made from.")
+    stated = {key: _plain(key, array) for key, array in arrays.items()}
+    own_ids = stated["model_id"].flat if "model_id" in stated else ()
+    if model_id := one_model_id([options.get("model_id"), *own_ids]):
         stated["model_id"] = np.array(model_id)
     predictions, labels = _from_arrays(stated, knowledge, options.get("classes"))
     if not labels:
@@ -61,6 +65,18 @@ def from_arrays(
 def _bare_array(path: PathLike) -> Array:
     with Path(path).open("rb") as file:
         return npz.read_array(file, Path(path).stat().st_size, str(path))
+
+
+def _plain(key: str, array: Array) -> Array:
+    """The array with text in place of bytes, which is how HDF5 and C code export it."""
+    if array.dtype.kind == "V":
+        raise InputError(f"{key!r} holds records, not numbers or text.")
+    if array.dtype.kind != "S":
+        return array
+    try:
+        return np.char.decode(array, "utf-8")
+    except UnicodeDecodeError:
+        raise InputError(f"{key!r} holds bytes that are not UTF-8 text.") from None
 
 
 def _from_arrays(
@@ -76,9 +92,10 @@ def _from_arrays(
         is_by_head = isinstance(stated_classes, Mapping)
         named = stated_classes if is_by_head else dict.fromkeys(outputs, stated_classes)
         for name in named.keys() & classes.keys():
-            raise InputError(
-                f"The file already names the classes of {name!r}: leave out `classes`."
-            )
+            if class_values(name, named[name]) != class_values(name, classes[name]):
+                raise InputError(
+                    f"The file names other classes for head {name!r}: leave out `classes`."
+                )
         classes |= named
     embeddings: dict[str | None, Array] = {**fields["embeddings"]}  # type: ignore[dict-item]
     if "embeddings" in arrays:
@@ -96,7 +113,10 @@ def _from_arrays(
         context=_context(arrays),
     )
     predictions = assemble(outputs, options, heads)
-    labels = dict(fields["labels"])
+    labels = {
+        name: positions_named(name, classes.get(name), values) if name in outputs else values
+        for name, values in fields["labels"].items()
+    }
     if DEFAULT_HEAD in labels and DEFAULT_HEAD not in predictions.heads:
         labels[predictions.head().name] = labels.pop(DEFAULT_HEAD)
     return _with_undeclared_truth(predictions, labels), labels

@@ -1,5 +1,6 @@
 """Predictions from any kind of file, whole or in chunks, and from data frames."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,9 @@ def read(
 
     The file is `.npz`, `.npy`, CSV, TSV or Parquet.
     """
+    if not isinstance(path, str | os.PathLike):
+        kind = type(path).__name__
+        raise InputError(f"Expected a file's path, not {kind}. Tables go through `from_frame`.")
     return read_for({}, path, knowledge, options)
 
 

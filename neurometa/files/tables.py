@@ -1,12 +1,13 @@
 """Predictions from a table, one block of rows at a time."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from neurometa.errors import InputError, suggest
+from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block, is_list
 from neurometa.files.columns import FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
@@ -18,7 +19,10 @@ from neurometa.knowledge.heads import class_values
 from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble
 from neurometa.scores import Form
 from neurometa.support.arrays import Array
+from neurometa.support.spelling import loose
 from neurometa.truth import labelled
+
+_MAYBE_CONFIDENCE = ("score", "prob", "proba", "probability")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class TableReader:
         lists = [column for column, kind in enumerate(source.schema.types) if is_list(kind)]
         layout = self.naming.layout(source.schema.names, lists, source.index)
         heads = _settled(self._heads(layout), source)
+        _warn_of_unread_confidence(layout)
         for block in source.blocks():
             with block.placing_errors():
                 predictions = self._predictions(block, layout, heads)
@@ -114,6 +119,19 @@ class TableReader:
         return assemble(outputs, options, declared).with_knowledge(self.knowledge)
 
 
+def _warn_of_unread_confidence(layout: Layout) -> None:
+    """Such a column is as often the positive class's probability, so it is never assumed."""
+    is_bare = any("pred" in own and "confidence" not in own for own in layout.heads.values())
+    if is_bare and "confidence" not in layout.context:
+        for name in (name for name in layout.context if loose(name) in _MAYBE_CONFIDENCE):
+            warnings.warn(
+                f"Column {name!r} is not read. If it is the probability of the predicted label, "
+                "name it `confidence`, in the table or with `columns`.",
+                NeurometaWarning,
+                stacklevel=2,
+            )
+
+
 def _settled(heads: Mapping[str, HeadColumns], source: Source) -> dict[str, HeadColumns]:
     """Where the classes depend on the values, a first pass over the table collects those."""
     columns = [column for head in heads.values() for column in head.columns_to_survey()]
@@ -130,7 +148,7 @@ def _settled(heads: Mapping[str, HeadColumns], source: Source) -> dict[str, Head
 def _with_truth(
     predictions: Predictions, block: Block, heads: Mapping[str, HeadColumns]
 ) -> tuple[Predictions, dict[str, Array] | None]:
-    labels = {name: h.values(block, "labels") for name, h in heads.items() if "labels" in h.fields}
+    labels = {name: h.labels(block) for name, h in heads.items() if "labels" in h.fields}
     is_blank = all(cell is None for values in labels.values() for cell in values.flat)
     if not labels or (is_blank and len(block)):
         return predictions, None

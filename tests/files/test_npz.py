@@ -63,7 +63,7 @@ def test_options_that_do_not_apply_are_refused(tmp_path):
         nm.read(tmp_path / "p.npz", separator=";")
     with pytest.raises(InputError, match="more than one model_id"):
         nm.read(tmp_path / "p.npz", model_id="v2")
-    with pytest.raises(InputError, match="already names"):
+    with pytest.raises(InputError, match="names other classes"):
         nm.read(tmp_path / "p.npz", classes=["a", "b"])
 
 
@@ -115,3 +115,39 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail()
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.parametrize("declared", [["b", "c", "a"], ["a", "b", "c"]])
+def test_positions_follow_the_file_whatever_order_the_knowledge_has(tmp_path, declared):
+    np.savez(tmp_path / "p.npz", probs=np.eye(3), classes=["a", "b", "c"], labels=[0, 1, 2])
+    predictions, labels = nm.read(tmp_path / "p.npz", nm.Knowledge({"x": {"classes": declared}}))
+    assert predictions.labels["x"].tolist() == labels["x"].tolist() == ["a", "b", "c"]
+
+
+def test_bytes_are_read_as_text(tmp_path):
+    names = np.char.encode(["é", "b"], "utf-8")
+    path = tmp_path / "p.npz"
+    np.savez(path, probs=np.eye(2), classes=names, labels=names, ids=names, model_id=[b"v1"])
+    predictions, labels = nm.read(path)
+    assert predictions.labels["label"].tolist() == labels["label"].tolist() == ["é", "b"]
+    assert (predictions.ids.tolist(), predictions.model_id) == (["é", "b"], "v1")
+
+
+def test_classes_may_repeat_those_of_the_file(tmp_path):
+    np.savez(tmp_path / "p.npz", probs=np.eye(2), classes=["a", "b"])
+    assert nm.read(tmp_path / "p.npz", classes=["a", "b"])[0].head().classes == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"ids": np.zeros(2, "i4,i4")}, "'ids' holds records"),
+        ({"ids": [b"\xff", b"a"]}, "not UTF-8"),
+        ({"model_id": ["v1", "v2"]}, "more than one model_id"),
+        ({"status": ["kept"] * 2, "accepted": [True] * 2}, "holds an outcome"),
+    ],
+)
+def test_arrays_that_are_not_predictions_are_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "p.npz", probs=np.eye(2), **arrays)
+    with pytest.raises(InputError, match=message):
+        nm.read(tmp_path / "p.npz")

@@ -224,3 +224,23 @@ def test_truncated_parquet(tmp_path):
     path.write_bytes(pd.DataFrame({"pred": [1]}).to_parquet()[:-20])
     with pytest.raises(FormatError, match="truncated"):
         nm.read(path)
+
+
+def test_positions_follow_stated_classes_whatever_order_the_knowledge_has(read):
+    knowledge = nm.Knowledge({"pet": {"classes": ["dog", "cat"]}})
+    text = "label,prob_0,prob_1\n0,1,0\n1,0,1\n,1,0\n"
+    predictions, labels = read(text, knowledge, classes=["cat", "dog"])
+    assert predictions.labels["pet"].tolist() == ["cat", "dog", "cat"]
+    assert labels["pet"].tolist() == ["cat", "dog", None]
+
+
+def test_a_score_beside_pred_is_not_dropped_in_silence(read):
+    text = "pred,Score\ncat,0.75\n"
+    with pytest.warns(NeurometaWarning, match="'Score' is not read"):
+        read(text)
+    assert read(text, columns={"confidence": "Score"})[0].confidence().tolist() == [0.75]
+
+
+def test_read_points_a_frame_to_from_frame():
+    with pytest.raises(InputError, match="from_frame"):
+        nm.read(pd.DataFrame({"pred": ["cat"]}))
