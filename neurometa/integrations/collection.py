@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,13 @@ from neurometa.integrations.columns import (
     columns_of,
     joined,
     labelled_predictions,
+    predictions_of,
 )
-from neurometa.integrations.datasets import require_same_order, with_dataset_classes
+from neurometa.integrations.datasets import (
+    PER_ROW_OPTIONS,
+    require_same_order,
+    with_dataset_classes,
+)
 from neurometa.integrations.layout import Forms, HeadNames, Layout, Unpacker
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import distinct_values
@@ -63,7 +69,8 @@ def collect(
         if hasattr(model, "named_modules"):
             from neurometa.integrations.running import run
 
-            parts = run(model, batches, layout, embeddings, device)
+            check = partial(_check_first_batch, loader, layout, options)
+            parts = run(model, batches, layout, embeddings, device, check)
         else:
             if isinstance(embeddings, str) or device or form:
                 raise InputError("`form`, `device` and layer names are only for torch models.")
@@ -86,6 +93,16 @@ def _batches(loader: Any) -> Iterable[Any]:
             f"Expected batches, but got {type(loader).__name__}. Wrap a data set in a DataLoader."
         )
     return loader
+
+
+def _check_first_batch(
+    loader: Any, layout: Layout, options: Mapping[str, Any], first: Columns
+) -> None:
+    """Find a mistake in the heads or classes now, and not after the whole data set has run."""
+    # The knowledge cannot do without given values, and those are for all the rows.
+    if not options.get("given"):
+        shared = {key: value for key, value in options.items() if key not in PER_ROW_OPTIONS}
+        predictions_of(layout, *with_dataset_classes(loader, layout, first, shared))
 
 
 def _run_estimator(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neurometa.errors import InputError, NeurometaWarning
+from neurometa.files.positions import positions_named
 from neurometa.integrations.layout import Batch, Layout
 from neurometa.predictions import Options, Predictions, assemble
 from neurometa.support.arrays import Array, to_numpy
@@ -57,6 +58,12 @@ def by_head(columns: Columns, role: str) -> dict[Any, Array]:
     return {head: array for (kind, head), array in columns.items() if kind == role}
 
 
+def stated_classes(options: Mapping[str, Any], head: str) -> Any:
+    """The classes that the user gave for a head, in the order of the model's outputs, if any."""
+    stated = options.get("classes")
+    return stated.get(head) if isinstance(stated, Mapping) else stated
+
+
 def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any]) -> Predictions:
     """Predictions from the columns. `options` are those of `Predictions.from_logits`."""
     merged: Options = {
@@ -90,6 +97,8 @@ def labelled_predictions(
         head = predictions.all_heads.get(name)
         if head and values.dtype.kind == "i" and _IGNORE_INDEX not in head.classes:
             labels[name] = np.ma.masked_where(values == _IGNORE_INDEX, values)
+        if name in predictions.heads:
+            labels[name] = positions_named(name, stated_classes(options, name), labels[name])
     if not labels:
         return predictions, None
     predictions, truth = labelled(predictions, labels)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from neurometa.errors import InputError, suggest
-from neurometa.integrations.columns import Columns, by_head
+from neurometa.integrations.columns import Columns, by_head, stated_classes
 from neurometa.integrations.layout import Layout
 from neurometa.support.arrays import Array
 
-_PER_ROW_OPTIONS = ("given", "groups", "ids", "context")
+PER_ROW_OPTIONS = ("given", "groups", "ids", "context")
 
 
 def sampler_of(loader: Any) -> Any:
@@ -24,7 +24,7 @@ def sampler_of(loader: Any) -> Any:
 def require_same_order(loader: Any, options: Mapping[str, Any]) -> None:
     """Refuse values for each row of the data set if the loader does not keep to its order."""
     sampler = sampler_of(loader)
-    per_row = [name for name in _PER_ROW_OPTIONS if options.get(name) is not None]
+    per_row = [name for name in PER_ROW_OPTIONS if options.get(name) is not None]
     if not per_row or sampler is None:
         return
     from torch.utils.data import IterableDataset, SequentialSampler
@@ -45,6 +45,11 @@ def with_dataset_classes(
     They name the model's classes if nothing else does. If the model's are named too, labels are
     matched by name, so that a folder may hold only some of the classes.
     """
+    if isinstance(options.get("classes"), Mapping) and 0 in options["classes"]:
+        raise InputError(
+            "`classes` must list the names in the order of the model's outputs, as in "
+            "`[id2label[i] for i in range(len(id2label))]`, or map each head to such a list."
+        )
     names, scores = _class_names(loader), by_head(columns, "scores")
     if not names or len(scores) > 1 or layout.unpack:
         return columns, options
@@ -53,8 +58,7 @@ def with_dataset_classes(
     if labels is None or values.ndim != 2 or not _are_positions(labels, names):
         return columns, options
 
-    stated = options.get("classes")
-    stated = stated.get(head) if isinstance(stated, Mapping) else stated
+    stated = stated_classes(options, head)
     declared = layout.knowledge.heads.get(head) if layout.knowledge else None
     own = list(map(str, stated if stated is not None else declared.classes if declared else ()))
     if not own:

@@ -1,7 +1,7 @@
 """Running a torch model on batches, and leaving it as it was."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -15,9 +15,14 @@ from neurometa.integrations.layout import Keywords, Layout
 
 
 def run(
-    model: nn.Module, batches: Iterable[Any], layout: Layout, layer: Layer, device: Any
+    model: nn.Module,
+    batches: Iterable[Any],
+    layout: Layout,
+    layer: Layer,
+    device: Any,
+    check: Callable[[Columns], None],
 ) -> list[Columns]:
-    """Each batch's columns."""
+    """Each batch's columns. `check` sees the first before the others are run."""
     model, tap = tapped(model, layer)
     parameters, parts = parameters_of(model), []
     with evaluating(model), _placed(model, device) as target, tap.listening():
@@ -25,6 +30,8 @@ def run(
             batch = layout.batch(_transferred(model, raw, target), parameters)
             output = call(model, _moved(batch.inputs, target))
             parts.append(tap.added_to(columns_of(layout, batch, output), tap.take()))
+            if len(parts) == 1:
+                check(parts[0])
     return parts
 
 

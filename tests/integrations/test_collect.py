@@ -232,3 +232,26 @@ REORDERED = nm.Knowledge(heads={"animal": {"classes": ["c", "b", "a"]}})
 def test_bad_input_is_named(model, loader, options, message):
     with pytest.raises(InputError, match=message):
         nm.collect(model, loader, **options)
+
+
+def test_positions_follow_the_model_when_the_knowledge_has_another_order():
+    truth = torch.tensor([0, 1, 2, -100])
+    logits = 9 * torch.eye(3)[[0, 1, 2, 0]]
+    predictions, labels = nm.collect(same, (logits, truth), classes="abc", knowledge=REORDERED)
+    assert predictions.labels["animal"].tolist() == ["a", "b", "c", "a"]
+    assert labels["animal"].tolist() == ["a", "b", "c", None]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": {0: "a", 1: "b", 2: "c"}}, "must list the names"),
+        ({"classes": ["a", "b", "a"], "ids": range(10)}, "'a' twice"),
+        ({"knowledge": nm.Knowledge(heads={"digit": {"classes": range(10)}})}, "shape"),
+    ],
+)
+def test_a_mistake_in_the_classes_stops_the_run_at_its_first_batch(options, message):
+    calls = []
+    with pytest.raises(InputError, match=message):
+        nm.collect(Function(lambda x: calls.append(x) or x), batches(X, Y), **options)
+    assert len(calls) == 1
