@@ -1,6 +1,7 @@
 """The `neurometa` command."""
 
 import io
+import re
 import sys
 import traceback
 import warnings
@@ -13,6 +14,14 @@ from neurometa.errors import NeurometaError, NeurometaWarning
 __all__ = ["main"]
 
 _DONE, _UNMET, _BAD_INPUT, _BUG, _INTERRUPTED = 0, 1, 2, 3, 130
+_OPTIONS = {
+    "`classes`": "--classes",
+    "`classes=`": "--classes",
+    "`columns`": "--column",
+    "`form`": "--form",
+    "`trusted=True`": "--trusted",
+}
+_ADVISED_KEYWORD = re.compile(r"\b([Pp]ass|with|leave out) (`[\w=]+`)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,8 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"neurometa: {message}", file=sys.stderr)
+    _say(message)
     return status
+
+
+def _say(message: str) -> None:
+    """Where the library advises a keyword, advise the option that stands for it here."""
+    text = _ADVISED_KEYWORD.sub(lambda m: f"{m[1]} {_OPTIONS.get(m[2], m[2])}", message)
+    print(f"neurometa: {text}", file=sys.stderr)
 
 
 @contextmanager
@@ -53,7 +68,7 @@ def _plain_warnings() -> Iterator[None]:
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            print(f"neurometa: warning: {message}", file=sys.stderr)
+            _say(f"warning: {message}")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", NeurometaWarning)

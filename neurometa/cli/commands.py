@@ -11,7 +11,7 @@ from neurometa.analysis.audit import Audit
 from neurometa.analysis.certificate import ranking_of
 from neurometa.cli.paths import check_outputs, knowledge_files
 from neurometa.corrector import Corrector
-from neurometa.errors import FormatError, InputError
+from neurometa.errors import InputError
 from neurometa.files.options import ReadOptions
 from neurometa.files.reading import read_for, stream_for
 from neurometa.files.vocabulary import typed
@@ -47,7 +47,7 @@ def repair(options: Namespace) -> None:
 def apply(options: Namespace) -> None:
     """Run a saved corrector on new predictions."""
     check_outputs([options.output], [options.predictions, options.corrector])
-    corrector = _loaded(options)
+    corrector = Corrector.load(options.corrector, trusted=options.trusted)
     heads, knowledge = corrector.fitted.schema.heads, corrector.knowledge
     chunks = stream_for(
         heads, options.predictions, knowledge, _reading(options), options.chunk_rows
@@ -113,20 +113,13 @@ def _reading(options: Namespace, labels: object = None) -> ReadOptions:
     )
 
 
-def _loaded(options: Namespace) -> Corrector:
-    try:
-        return Corrector.load(options.corrector, trusted=options.trusted)
-    except FormatError as error:
-        raise FormatError(str(error).replace("`trusted=True`", "--trusted")) from None
-
-
 def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Corrector:
     if options.save or options.min_precision is not None:
         raise InputError(
             "--corrector checks a corrector as it is. To fit one, with --save or "
             "--min-precision, leave --corrector out."
         )
-    corrector = _loaded(options)
+    corrector = Corrector.load(options.corrector, trusted=options.trusted)
     if knowledge and corrector.knowledge and knowledge != corrector.knowledge:
         raise InputError(
             f"{options.corrector} holds other knowledge than {options.knowledge}. "

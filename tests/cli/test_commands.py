@@ -188,3 +188,10 @@ def test_a_fault_in_a_late_chunk_leaves_the_old_output(run, tmp_path):
 def test_a_bug_is_not_taken_for_an_unmet_requirement(run, monkeypatch):
     monkeypatch.setattr(commands, "read_for", None)
     assert main(["audit", "new.npz"]) == 3
+
+
+def test_advice_names_options_and_not_keywords(run, tmp_path):
+    np.save("scores.npy", np.eye(2))
+    (tmp_path / "odd.csv").write_text("label,p_cat,p_dog\ncat,0.9,0.1\n")
+    assert "Pass --form as" in run("audit scores.npy", 2)
+    assert "with --column." in run("audit odd.csv", 2)
