@@ -86,8 +86,6 @@ def test_the_installed_wheel_runs_the_main_job(wheel, tmp_path):
     assert "helps" in (tmp_path / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize(
-    "code", ["import neurometa", "import neurometa.cli", "from neurometa import collect"]
-)
-def test_importing_loads_no_heavy_library(code):
-    assert HEAVY & set(python("-c", f"{code}; import sys; print(*sys.modules)").split()) == set()
+def test_importing_loads_no_heavy_library():
+    code = "import sys, neurometa.cli; from neurometa import collect; print(*sys.modules)"
+    assert HEAVY & set(python("-c", code).split()) == set()
