@@ -58,12 +58,12 @@ def two_metrics(data, results):
 
 
 def throughput(data, results):
-    """Only on cards that break the rule, so that no row is let off."""
+    """Only on cards that break the rule, so that no row is let off. Mean times, once warm."""
     test, _ = load(data / "cards", "test.npz")
     broken = test[cues.Violation(test.knowledge).score(test) > 0]
     reasoner = reasoners.MostProbable(test.knowledge)
     answers, log_probs = reasoner.repair(broken).codes["digit"], broken.scores().log_probs()
-    own = seconds(lambda: reasoner.repair(broken), 50) / len(broken)
+    own = seconds(lambda: [reasoner.repair(broken) for _ in range(200)], 1) / 200 / len(broken)
     results.add("MostProbable, with its posterior, µs a row", 1e6 * own)
     times = {}
     for name, solve in CARD_SOLVERS.items():
