@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import Results
-from paradigms_common import logits_of, mnist, over_seeds, report, small_cnn, timed
+from paradigms_common import deeper_cnn, logits_of, mnist, over_seeds, report, timed
 from torch import nn
 
 import neurometa as nm
@@ -115,7 +115,7 @@ def long_addition(data: Path, results: Results) -> None:
         images, _, totals = sums(data, "train", length, seed)
         schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
         learner = AbductiveLearner(
-            small_cnn(10, seed, 24), addition_knowledge(length), schedule=schedule
+            deeper_cnn(10, seed), addition_knowledge(length), schedule=schedule
         )
         seconds = timed(lambda: learner.fit(images, totals))[1]
         images, digits, _ = sums(data, "test", length, seed)
@@ -211,9 +211,9 @@ def formulas(data: Path, results: Results) -> None:
         train = draw(10_000, {symbol: pool[300:] for symbol, pool in pools.items()}, rng)
         rows, values = draw(2000, {symbol: pool[:300] for symbol, pool in pools.items()}, rng)
         learner = AbductiveLearner(
-            nn.Sequential(Shaken(), small_cnn(len(SYMBOLS), seed, 24)),
+            nn.Sequential(Shaken(), deeper_cnn(len(SYMBOLS), seed, 24)),
             BlackBox(evaluate, SYMBOLS),
-            schedule=Schedule(3, 32, 1e-2, seed=seed),
+            schedule=Schedule(4, 32, 1e-2, seed=seed),
         )
         seconds = timed(lambda: learner.fit(*train))[1]
         read = learner.predict(rows).labels["symbol"].tolist()

@@ -28,18 +28,28 @@ def mnist(data: Path, split: str) -> tuple[torch.Tensor, np.ndarray]:
 
 
 def small_cnn(classes: int, seed: int, width: int = 16) -> nn.Module:
+    return _cnn(classes, seed, [(1, width, 7, 3), (width, 2 * width, 4, 2)], side=3)
+
+
+def deeper_cnn(classes: int, seed: int, width: int = 16) -> nn.Module:
+    wide = 2 * width
+    return _cnn(classes, seed, [(1, width, 5, 2, 2), (width, wide, 3, 2), (wide, wide, 3)], side=4)
+
+
+def _cnn(classes: int, seed: int, convolutions: list[tuple[int, ...]], side: int) -> nn.Module:
     torch.manual_seed(seed)
-    layers = nn.Sequential(
-        *(nn.Conv2d(1, width, 7, 3, bias=False), nn.BatchNorm2d(width), nn.ReLU()),
-        *(nn.Conv2d(width, 2 * width, 4, 2, bias=False), nn.BatchNorm2d(2 * width), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(18 * width, 64, bias=False), nn.BatchNorm1d(64), nn.ReLU()),
-        nn.Linear(64, classes),
-    )
+    layers = nn.Sequential()
+    for shape in convolutions:
+        layers.extend([nn.Conv2d(*shape, bias=False), nn.BatchNorm2d(shape[1]), nn.ReLU()])
+    layers.extend([nn.Flatten(), nn.Linear(convolutions[-1][1] * side**2, 64, bias=False)])
+    layers.extend([nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, classes)])
     return layers.to(memory_format=torch.channels_last)
 
 
-def supervised(images: torch.Tensor, codes: np.ndarray, epochs: int, seed: int) -> nn.Module:
-    model, truth = small_cnn(codes.max() + 1, seed), torch.from_numpy(codes)
+def supervised(
+    images: torch.Tensor, codes: np.ndarray, epochs: int, seed: int, width: int = 16
+) -> nn.Module:
+    model, truth = small_cnn(codes.max() + 1, seed, width), torch.from_numpy(codes)
 
     def loss_of(rows):
         return nn.functional.cross_entropy(model(images[rows]), truth[rows])

@@ -51,9 +51,10 @@ FAIRY_PIECES = {
 }
 ATTACK = (
     "any(occupied[r, c] and square[r, c] == {new} and occupied[r + n * {down}, c + n * {right}]"
-    " for r in range(8) for c in range(8) for n in range(1, {reach} + 1)"
-    " if 0 <= r + n * {down} < 8 and 0 <= c + n * {right} < 8)"
+    " for n in range(1, {reach} + 1) for r in STARTS[n * {down}] for c in STARTS[n * {right}])"
 )
+# For each displacement, the lines from which it stays on the board.
+STARTS = {move: [line for line in range(8) if 0 <= line + move < 8] for move in range(-21, 22)}
 
 
 class Task:
@@ -62,7 +63,9 @@ class Task:
     Those, the held-out images and the images in the rows are all different.
     """
 
-    def __init__(self, data: Path, classes: list, hidden: list, labelled: int, seed: int) -> None:
+    def __init__(
+        self, data: Path, classes: list, hidden: list, labelled: int, seed: int, width: int = 16
+    ) -> None:
         self.data, self.classes, self.seed = data, np.array(classes), seed
         self.known = [each for each in classes if each not in hidden]
         self.rng = np.random.default_rng(seed)
@@ -73,7 +76,7 @@ class Task:
         self.held_out, self.labelled = np.split(self.spare[is_known[self.spare]], [3000])
         self.labelled = self.labelled[:labelled]
         codes = np.unique(self.digits[self.labelled], return_inverse=True)[1]
-        self.model = supervised(self.images[self.labelled], codes, 2, seed)
+        self.model = supervised(self.images[self.labelled], codes, 20_000 // labelled, seed, width)
 
     def drawn(self, digits: np.ndarray):
         """An image of each digit, with no repeats until there are no more."""
@@ -199,7 +202,7 @@ def boards(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray
         for _ in range(rng.integers(2, 15) - (not stays_safe)):
             if not len(places := np.argwhere(~is_clash & (board < 0))):
                 break
-            piece = rng.choice(np.unique(places[:, 0]))
+            piece = rng.choice(np.flatnonzero(np.bincount(places[:, 0])))
             square = rng.choice(places[places[:, 0] == piece, 1])
             board[square] = piece
             is_clash |= attacks[piece, square] | attacks[:, :, square]
@@ -210,24 +213,24 @@ def boards(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray
 
 
 def chess_with(data: Path, hidden: str, seed: int) -> dict[str, float]:
-    task = Task(data, list(PIECES), [hidden], 10_000, seed)
+    task = Task(data, list(PIECES), [hidden], 10_000, seed, width=32)
     reached = {piece: offsets(PIECES[piece]) for piece in task.known}
     moves = [
         [*step, [piece for piece in reached if step in reached[piece]]]
         for step in sorted(set().union(*reached.values()))
     ]
+    attacks = (
+        "any(occupied[r, c] and square[r, c] in who and occupied[r + down, c + right]"
+        " for down, right, who in MOVES for r in STARTS[down] for c in STARTS[right])"
+    )
     knowledge = nm.Knowledge(
         heads={
             "square": {"shape": [8, 8], "classes": task.known},
             "occupied": {"shape": [8, 8], "classes": [False, True], "given": True},
             "safe": {"classes": [False, True], "given": True},
         },
-        constants={"MOVES": moves},
-        rules={
-            "attacks": "safe != any(occupied[r, c] and square[r, c] in who and occupied[r + down, "
-            "c + right] for down, right, who in MOVES for r in range(8) for c in range(8) "
-            "if 0 <= r + down < 8 and 0 <= c + right < 8)"
-        },
+        constants={"MOVES": moves, "STARTS": STARTS},
+        rules={"safe": f"implies(safe, not {attacks})", "unsafe": f"implies(not safe, {attacks})"},
     )
     label = "{down} down, {right} right, up to {reach} times"
     conditions = [

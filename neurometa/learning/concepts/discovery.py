@@ -174,11 +174,11 @@ class ConceptLearner:
     def _refine(
         self, loop: Refinement, vocabulary: Vocabulary, groups: list[Array]
     ) -> list[Hypothesis]:
+        seeds = np.full(len(loop.slots.items), -1)
+        for code, group in zip(loop.alive, groups, strict=True):
+            seeds[group] = code
         if groups:
-            codes = np.full(len(loop.slots.items), -1)
-            for code, group in zip(loop.alive, groups, strict=True):
-                codes[group] = code
-            loop.retrain(codes)
+            loop.retrain(seeds)
         logits, theory = loop.induce()
         for rounds_left in reversed(range(self.rounds)):
             if not loop.alive and not vocabulary.results:
@@ -186,7 +186,7 @@ class ConceptLearner:
             codes = loop.abduce(logits, revised(vocabulary, theory.rules).knowledge)
             if loop.alive and rounds_left:
                 # Inputs of a new class that still pass for an old one would hold it back.
-                codes[codes < loop.known] = -1
+                codes[(codes < loop.known) & (seeds < 0)] = -1
             loop.retrain(codes)
             logits, theory = loop.induce()
         return theory.rules

@@ -31,7 +31,6 @@ def novel_groups(
     """
     from scipy.stats import fisher_exact
     from sklearn.cluster import KMeans
-    from sklearn.preprocessing import normalize
 
     if hasattr(cue, "fit"):
         cue = copy.deepcopy(cue)
@@ -44,7 +43,7 @@ def novel_groups(
     if len(alarms) < clusters or fisher_exact(counts, alternative="greater")[1] > _SIGNIFICANCE:
         return []
 
-    points = normalize(np.vstack([stream.embeddings[alarms], held_out.embeddings[false]]))
+    points = np.vstack([stream.embeddings[alarms], held_out.embeddings[false]])
     means = KMeans(clusters, n_init=3, random_state=seed).fit(points[: len(alarms)])
     group, false_group = np.split(means.predict(points), [len(alarms)])
     # One more than were seen, since seeing none is little evidence of there being none.

@@ -19,12 +19,14 @@ def output_layer(model: nn.Module, classes: int) -> nn.Linear:
 
 
 def embedded(model: nn.Module, items: Tensor, classes: int) -> Predictions:
-    """Predictions for single inputs, with what went into the last layer as their embeddings."""
+    """Predictions for single inputs. Their embeddings are what went into the last layer, scaled
+    to unit length: unfamiliar inputs give short vectors, which would lie close to everything.
+    """
     batches: list[Tensor] = []
     layer = output_layer(model, classes)
     with layer.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0].cpu())):
         logits = read(model, items, classes)
-    return Predictions.from_logits(logits, embeddings=torch.cat(batches))
+    return Predictions.from_logits(logits, embeddings=nn.functional.normalize(torch.cat(batches)))
 
 
 def select_outputs(layer: nn.Linear, outputs: Sequence[int]) -> None:

@@ -1,6 +1,5 @@
 """The loop in which a model and the rules about its new classes improve each other."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,9 +18,12 @@ from neurometa.learning.slots import SlotInputs, classify, read, shared_head
 from neurometa.learning.training import train
 from neurometa.predictions import Predictions
 from neurometa.reasoners.most_probable import MostProbable
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, flat
 
 _ROW_SECONDS = 1.0
+_CLEAR_SHARE = 0.8
+# Enough rows to rank the classes that another might join.
+_HEIR_ROWS = 400
 
 
 @dataclass
@@ -54,17 +56,19 @@ class Refinement:
     def induce(self) -> tuple[Array, Theory]:
         """Read the items and learn rules. A class that the rules can do without joins another."""
         logits = read(self.model, self.slots.items, len(self._classes)).double().numpy()
-        logits[
-            :, [c for c in range(self.known, len(self._classes)) if c not in self.alive]
-        ] = -np.inf
-        theory = self._theory(logits, self.alive)
+        for code in set(range(self.known, len(self._classes))) - set(self.alive):
+            logits[:, code] = -np.inf
+        rows = self._clear_rows(logits)
+        theory = self._theory(logits, rows, self.alive)
         sizes = np.bincount(logits.argmax(axis=1), minlength=len(self._classes))
         for code in sorted(self.alive, key=sizes.__getitem__):
             others = [each for each in self.alive if each != code]
-            trials = [(each, self._theory(each, others)) for each in self._merges(logits, code)]
-            merged, rival = min(trials, key=lambda trial: trial[1].cost)
-            if rival.cost <= theory.cost:
-                logits, theory, self.alive = merged, rival, others
+            for heir in self._heirs(logits, theory, code, others):
+                merged = logits.copy()
+                merged[:, heir], merged[:, code] = logits[:, [heir, code]].max(axis=1), -np.inf
+                if (rival := self._theory(merged, rows, others)).cost <= theory.cost:
+                    logits, theory, self.alive = merged, rival, others
+                    break
         return logits, theory
 
     def abduce(self, logits: Array, knowledge: Knowledge) -> Array:
@@ -80,21 +84,37 @@ class Refinement:
             codes[index[rows][index[rows] >= 0]] = found[index[rows] >= 0]
         return np.asarray(codes)
 
-    def _merges(self, logits: Array, code: int) -> Iterator[Array]:
-        """The logits with a class folded into the likeliest old class, and the likeliest new."""
-        own = logits[logits.argmax(axis=1) == code]
-        for group in (list(range(self.known)), [each for each in self.alive if each != code]):
-            if group:
-                heir = group[np.bincount(own[:, group].argmax(axis=1), minlength=1).argmax()]
-                merged = logits.copy()
-                merged[:, heir] = np.maximum(logits[:, heir], logits[:, code])
-                merged[:, code] = -np.inf
-                yield merged
+    def _heirs(self, logits: Array, theory: Theory, code: int, others: list[int]) -> list[int]:
+        """The other new class, and then the old one, that fit best in the place of this one."""
+        assignment = self._assignment(logits)
+        is_own = (assignment == code) & self.inducer.old.layout.is_scored
+        rows = np.flatnonzero(is_own.any(axis=1))[:_HEIR_ROWS]
+        heirs = [*range(self.known), *others]
+        trials = np.vstack([np.where(is_own[rows], heir, assignment[rows]) for heir in heirs])
+        faults = self.inducer.faults(theory.rules, trials).reshape(len(heirs), len(rows))
+        old, new = np.split(faults.sum(axis=1), [self.known])
+        return [*([others[new.argmin()]] if others else []), int(old.argmin())]
 
-    def _theory(self, logits: Array, alive: list[int]) -> Theory:
+    def _clear_rows(self, logits: Array) -> Array:
+        """All but the rows in which old classes are most easily mistaken for one another.
+
+        Misread rows show combinations that never occur, and nothing contradicts a rule about those.
+        """
+        from scipy.special import softmax
+
+        doubt = 1 - softmax(logits[:, : self.known], axis=1).max(axis=1)
+        doubt[logits.argmax(axis=1) >= self.known] = 0
+        by_slot = np.append(doubt, 0)[np.hstack([flat(each) for each in self.slots.index.values()])]
+        worst = by_slot.max(axis=1)
+        return np.flatnonzero(worst <= np.quantile(worst, _CLEAR_SHARE))
+
+    def _theory(self, logits: Array, rows: Array, alive: list[int]) -> Theory:
+        classes = [self._classes[code] for code in alive]
+        return self.inducer.learn(self._assignment(logits)[rows], classes)
+
+    def _assignment(self, logits: Array) -> Array:
         old = self.inducer.old
-        assignment = assignment_of(self._predictions(logits, old.knowledge), old)
-        return self.inducer.learn(assignment, [self._classes[code] for code in alive])
+        return assignment_of(self._predictions(logits, old.knowledge), old)
 
     def _predictions(self, logits: Array, knowledge: Knowledge) -> Predictions:
         by_head = {name: logits[index] for name, index in self.slots.index.items()}

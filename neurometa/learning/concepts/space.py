@@ -29,10 +29,7 @@ class Condition:
         self, template: str, /, relation: Relation | None = None, **values: Iterable[Any]
     ) -> None:
         self.template, self.relation = template, relation
-        self.values = {
-            name: [value.item() if hasattr(value, "item") else value for value in each]
-            for name, each in values.items()
-        }
+        self.values = {name: _plain(list(each)) for name, each in values.items()}
         if relation is not None and (len(relation) != 3 or "{new}" not in relation[::2]):
             raise InputError(
                 f'The relation {relation!r} needs three parts, with "{{new}}" at an end.'
@@ -99,6 +96,12 @@ class Hypothesis(NamedTuple):
 def tidy(text: str) -> str:
     """A rule without needless brackets."""
     return ast.unparse(parse(text, text).tree)
+
+
+def _plain(value: Any) -> Any:
+    """Something hashable whose `repr` is in the rule language."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
 def _fields(*templates: str) -> set[str]:

@@ -12,9 +12,10 @@ _FLATTENING = 0.3
 class Corruption:
     """Makes up scores for one head, out of the model's real ones.
 
-    Each slot takes the scores of a random slot of its true class. At the `rate`, it is then made
-    wrong: half the time by a real mistake on that class, if there was one, and otherwise by
-    exchanging the true class with a rival. A slot whose truth is unknown keeps its own scores.
+    Half the rows keep their own scores, which show where the model errs. In the others each slot
+    takes those of a random slot of its true class. At the `rate`, a slot is then made wrong: half
+    the time by a real mistake on its class, if there was one, and otherwise by exchanging the true
+    class with a rival. A slot whose truth is unknown is left alone.
     """
 
     def __init__(self, head: Head, probs: Array, truth: Array, rate: float) -> None:
@@ -33,7 +34,8 @@ class Corruption:
         is_real = is_corrupted & (mistakes >= 0) & (rng.random(kinds.shape) < 0.5)
         source = np.where(is_real, mistakes, self._all.draw(kinds, rng))
         pool = self._probs.reshape(-1, self._probs.shape[-1])
-        probs = np.where(truth[..., None] < 0, self._probs[rows], pool[source])
+        is_own = (truth < 0) | ((rng.random((len(rows), 1)) < 0.5) & ~is_real)
+        probs = np.where(is_own[..., None], self._probs[rows], pool[source])
 
         at = np.nonzero(is_corrupted & ~is_real)
         with np.errstate(divide="ignore"):

@@ -33,7 +33,7 @@ class SlotTransformer(nn.Module):
                 f"{tokens:,} slots are over the transformer's limit of {MAX_TOKENS:,}."
             )
         self.readers = nn.ModuleList(nn.Linear(len(head.classes) + 1, width) for head in heads)
-        self.places = nn.Parameter(0.02 * torch.randn(tokens, width))
+        self.places = nn.Parameter(0.2 * torch.randn(tokens, width))
         self.blocks = nn.ModuleList(_Block(width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
         self.writers = nn.ModuleList(
