@@ -1,7 +1,5 @@
 """The one Lightning loop that everything here trains in."""
 
-import logging
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +13,7 @@ from torch.utils.data import DataLoader
 from neurometa.errors import InputError
 from neurometa.learning.schedule import Schedule
 from neurometa.support.arrays import Array
+from neurometa.support.quiet import quiet_lightning
 
 _WARM_UP = 0.1
 _PLAIN_TRAINER: dict[str, Any] = {
@@ -37,7 +36,7 @@ def train(
         raise InputError("There are no rows to train on.")
     home = device_of(model)
     numbers: Any = range(rows)
-    with seeded(schedule.seed), _quiet():
+    with seeded(schedule.seed), quiet_lightning():
         batches = DataLoader(numbers, schedule.batch_size, shuffle=True, collate_fn=np.array)
         task = _Task(model.train(), loss_of, schedule, len(batches) * schedule.epochs)
         options = {**_PLAIN_TRAINER, "max_epochs": schedule.epochs, **schedule.trainer}
@@ -90,17 +89,3 @@ class _Task(pl.LightningModule):
         rising = (step + 1) / (_WARM_UP * self.steps)
         falling = (1 - step / self.steps) / (1 - _WARM_UP)
         return max(min(rising, falling, 1.0), 0.0)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Lightning's greeting and its advice on loaders concern a loop that the user did not write."""
-    logger = logging.getLogger("pytorch_lightning.utilities.rank_zero")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning")
-            yield
-    finally:
-        logger.setLevel(level)
