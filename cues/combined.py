@@ -41,6 +41,12 @@ class Combined:
     def knowledge(self) -> Knowledge | None:
         return knowledge_of(*checked_cues(self.cues))
 
+    @property
+    def absent_(self) -> dict[str, list[Any]]:
+        """By head, the classes that had no fitting row, as far as the cues tell."""
+        told = [getattr(cue, "absent_", {}) for cue in (self.panel_.cues if self.panel_ else ())]
+        return {name: classes for each in told for name, classes in each.items()}
+
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         cues = checked_cues(self.cues)
         self._check_options(len(cues))

@@ -10,6 +10,7 @@ from neurometa.contracts import Cue, knowledge_of, require_fitted, require_needs
 from neurometa.cues.base import pooled
 from neurometa.cues.learned import Features, Logistic, Table
 from neurometa.cues.panel import checked_cues, joint_needs
+from neurometa.cues.points import absent_classes
 from neurometa.cues.selection import advantage, can_compare, labelled_heads, wrong_rows
 from neurometa.knowledge import Knowledge
 from neurometa.predictions import Predictions
@@ -40,6 +41,8 @@ class ErrorPredictor:
     )
     advantage_: float = field(default=0.0, init=False, repr=False)
     """The cross-validated rise in AUROC over plain confidence, and 0 if none was shown."""
+    absent_: dict[str, list[Any]] = field(default_factory=dict, init=False, repr=False)
+    """By head, the classes that no fitting row truly had."""
 
     @property
     def learned(self) -> bool:
@@ -63,6 +66,9 @@ class ErrorPredictor:
         heads = labelled_heads(predictions, truth, self.head)
         self.advantage_, self.models_ = self._learned(predictions, truth, heads)
         self.heads_ = tuple(heads)
+        self.absent_ = {
+            name: absent_classes(truth.heads[name], truth.codes[name]) for name in heads
+        }
         return self
 
     def score(self, predictions: Predictions) -> Array:

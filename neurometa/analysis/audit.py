@@ -262,11 +262,13 @@ class Audit:
 
     def unfitted_classes(self, head: str | None = None) -> list[Any]:
         """The classes of which the corrector is known to have seen no row when it was tuned."""
-        declared = one_head(self.outcome, self.truth, head or self.metric.head)[2]
+        name = one_head(self.outcome, self.truth, head or self.metric.head)[2].name
         if self.selection:
-            return self.selection.unfitted_classes(declared)
-        cue = self.diagnosis.policy and self.diagnosis.policy.trigger.cue
-        return list(getattr(cue, "absent_", {}).get(declared.name, []))
+            return list(self.selection.absent[name])
+        policy = self.diagnosis.policy
+        triggers = filter(None, [policy.trigger, policy.guard] if policy else [])
+        told = (getattr(each.cue, "absent_", {}).get(name, []) for each in triggers)
+        return list(max(told, key=len, default=[]))
 
     def by_slice(self, slices: Any) -> Table[Comparison]:
         """The comparison within each slice, given a value for every row that was passed in.

@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from neurometa.analysis.abstention import Rankings
 from neurometa.analysis.results import Undefined
-from neurometa.knowledge import Head
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
@@ -38,15 +35,10 @@ class Selection:
     rankings: Rankings
     certified: Outcome | None
     """The corrector's answers on the held-out rows, if it has a `min_precision`."""
+    absent: Mapping[str, list[Any]]
+    """By head, the classes or attributes that no tuning row truly has."""
 
     @property
     def tuning_rows(self) -> int:
         """How many rows with a true label took part in choosing."""
         return self.rankings.tuning.rank.size
-
-    def unfitted_classes(self, head: Head) -> list[Any]:
-        """The classes, or attributes, that no tuning row truly has."""
-        tuning = np.delete(self.truth.codes[head.name], self.held_out, axis=0)
-        names = head.attributes or head.classes
-        seen = np.flatnonzero((tuning == 1).any(axis=0)) if head.attributes else tuning
-        return [names[code] for code in np.setdiff1d(range(len(names)), seen)]

@@ -217,3 +217,26 @@ def test_a_probability_that_the_model_never_stated_is_undefined():
     doubted = nm.analysis.label_errors(predictions, [0, 1, 2, 1])[3, "label"]
     assert doubted.predicted_probability == pytest.approx(0.9)
     assert "only the confidence" in doubted.label_probability.reason
+
+
+@pytest.mark.parametrize(
+    "corrector",
+    [
+        nm.Corrector(nm.cues.ErrorPredictor()),
+        nm.Corrector(nm.cues.Combined([nm.cues.Margin(), nm.cues.Mahalanobis()])),
+        nm.Corrector(abstain_on=nm.cues.Mahalanobis(), abstain_threshold=50),
+    ],
+)
+def test_a_class_that_a_fitted_cue_never_saw_is_named(corrector):
+    embeddings = np.random.default_rng(0).normal(size=(200, 3))
+    predictions, true = classifier(200, embeddings=embeddings)
+    corrector.fit(predictions[true != 2], true[true != 2])
+    assert "was fitted on: 2." in " ".join(str(nm.audit(predictions, true, corrector)).split())
+
+
+@pytest.mark.parametrize("answers", [[7, 8, 7], [7, 8, 8]])
+def test_classes_that_occur_are_listed_before_those_that_do_not(answers):
+    predictions = nm.Predictions.from_labels([7, 8, 7], classes=range(100))
+    text = str(nm.audit(predictions, [7, 8, 8], nm.Outcome.from_labels(predictions, answers)))
+    rows = text.partition("    class  truly")[2].splitlines()[1:3]
+    assert {row.split()[0] for row in rows} == {"7", "8"}

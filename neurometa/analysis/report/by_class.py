@@ -85,6 +85,7 @@ def _changes(changes: Table[ClassChange]) -> Grid:
         ["class", "truly", "precision before", "after", "recall before", "after"],
         dict(changes),
         lambda each: (
+            not each.actual and isinstance(each.precision_before, Undefined),
             _or_zero(each.precision_after - each.precision_before),
             _or_zero(each.recall_before),
         ),
