@@ -87,5 +87,5 @@ def test_the_installed_wheel_runs_the_main_job(wheel, tmp_path):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, neurometa.cli; from neurometa import collect; print(*sys.modules)"
+    code = "import sys, neurometa.cli.commands; from neurometa import *; print(*sys.modules)"
     assert HEAVY & set(python("-c", code).split()) == set()

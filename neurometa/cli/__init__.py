@@ -31,8 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     options = build_parser().parse_args(argv)
     try:
+        from neurometa.cli import commands
+
         with _plain_warnings():
-            unmet = options.run(options)
+            unmet = getattr(commands, options.command)(options)
     except NeurometaError as error:
         return _fail(str(error), _BAD_INPUT)
     except OSError as error:

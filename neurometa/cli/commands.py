@@ -1,4 +1,4 @@
-"""What each command does. The docstrings are the lines of `neurometa --help`."""
+"""A function for each command, of the same name. It returns what was required but not met."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +19,10 @@ from neurometa.files.writing import write_chunks
 from neurometa.knowledge import Knowledge
 from neurometa.outcome import STATUSES, Outcome
 from neurometa.predictions import Predictions
+from neurometa.reasoners.most_probable import MostProbable
 
 
 def demo(options: Namespace) -> None:
-    """Train a small model, repair its mistakes, and show that this helped."""
     check_outputs([options.report], [])
     from neurometa.cli.demo import run
 
@@ -30,9 +30,6 @@ def demo(options: Namespace) -> None:
 
 
 def repair(options: Namespace) -> None:
-    """Give each row the most probable labels that satisfy the rules."""
-    from neurometa.reasoners.most_probable import MostProbable
-
     knowledge = Knowledge.load(options.knowledge)
     check_outputs([options.output], [options.predictions, *knowledge_files(options.knowledge)])
     if not knowledge.rules:
@@ -45,7 +42,6 @@ def repair(options: Namespace) -> None:
 
 
 def apply(options: Namespace) -> None:
-    """Run a saved corrector on new predictions."""
     check_outputs([options.output], [options.predictions, options.corrector])
     corrector = Corrector.load(options.corrector, trusted=options.trusted)
     heads, knowledge = corrector.fitted.schema.heads, corrector.knowledge
@@ -56,7 +52,6 @@ def apply(options: Namespace) -> None:
 
 
 def audit(options: Namespace) -> str | None:
-    """Find out, on labelled rows that chose nothing, whether a correction helps."""
     knowledge = options.knowledge and Knowledge.load(options.knowledge)
     inputs = [options.predictions, options.labels, options.corrector]
     outputs = [options.report, options.json, options.save]

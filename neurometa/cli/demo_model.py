@@ -1,16 +1,12 @@
 """The demo's network: a small CNN that reads 8×8 digits, however many stand side by side."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import pytorch_lightning as pl
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from neurometa.support.arrays import Array
+from neurometa.support.quiet import quiet_lightning
 
 
 class DigitReader(pl.LightningModule):
@@ -45,21 +41,9 @@ def loader(images: Array, digits: Array, *, shuffle: bool = False) -> DataLoader
 
 
 def trained_reader(images: Array, digits: Array, epochs: int, seed: int) -> DigitReader:
-    with torch.random.fork_rng(devices=[]), _quiet_lightning():
+    with torch.random.fork_rng(devices=[]), quiet_lightning():
         torch.manual_seed(seed)
         reader = DigitReader()
         trainer = pl.Trainer(max_epochs=epochs, accelerator="cpu", barebones=True)
         trainer.fit(reader, loader(images, digits, shuffle=True))
     return reader
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its notes on hardware and workers are meant for real training runs."""
-    logging.disable(logging.INFO)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -1,32 +1,30 @@
-"""The commands and their options. Each command's `run` returns what was required but not met."""
+"""The commands and their options. It imports little, so that `--help` is quick."""
 
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
 import neurometa
-from neurometa.cli import commands
 
+_PURPOSE = "Make a model notice its own mistakes, repair them, and prove that it helped."
 _STATUSES = "Exit status: 0 when done, 1 when --require is not met, 2 for bad input."
 _OUTPUT = "where to write the outcome: .npz, .csv, .tsv or .parquet"
 _TRUSTED = "run any code that the corrector's file holds (only if you trust whoever made it)"
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="neurometa", description=neurometa.__doc__, epilog=_STATUSES)
+    parser = ArgumentParser(prog="neurometa", description=_PURPOSE, epilog=_STATUSES)
     parser.add_argument("--version", action="version", version=f"%(prog)s {neurometa.__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for run, add_options in [
-        (commands.demo, _demo),
-        (commands.repair, _repair),
-        (commands.audit, _audit),
-        (commands.apply, _apply),
+    subparsers = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
+    for name, add_options, job in [
+        ("demo", _demo, "Train a small model, repair its mistakes, and show that this helped."),
+        ("repair", _repair, "Give each row the most probable labels that satisfy the rules."),
+        ("audit", _audit, "Find out, on labelled rows that chose nothing, if a correction helps."),
+        ("apply", _apply, "Run a saved corrector on new predictions."),
     ]:
-        command = subparsers.add_parser(
-            run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
-        )
-        command.set_defaults(run=run)
-        add_options(command)
+        add_options(subparsers.add_parser(name, help=job, description=job, allow_abbrev=False))
     return parser
 
 

@@ -10,8 +10,6 @@ import neurometa as nm
 from neurometa.cli import commands, main
 from tests.files.helpers import ANIMALS, KINDS, animals, taxonomy, wide_frame
 
-HEAVY = {"torch", "pandas", "pyarrow", "scipy", "sklearn", "networkx", "jinja2", "joblib", "z3"}
-
 
 @pytest.fixture(scope="module")
 def corrector():
@@ -48,7 +46,7 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "neurometa.cli" in imported
-    assert not imported & HEAVY
+    assert not imported & {"numpy", "neurometa.cli.commands"}
     assert all(name in result.stdout for name in ("demo", "repair", "audit", "apply"))
 
 
