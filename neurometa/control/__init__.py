@@ -4,8 +4,9 @@ Names load when they are first used, so that Flower and torch are only imported 
 them.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from neurometa.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from neurometa.control.active import ActiveLearner as ActiveLearner
@@ -32,12 +33,4 @@ _HOMES = {
     "recalibrate": "recovery",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return list(_HOMES)
+__getattr__ = lazy_names(__name__, _HOMES)

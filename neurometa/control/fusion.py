@@ -15,6 +15,7 @@ State: TypeAlias = tuple[str, ...]
 
 _MOST_CLASSES = 32
 _CHANCE_KNOTS = 7
+_ROUNDING = 1e-6
 
 
 class Reading(NamedTuple):
@@ -58,7 +59,10 @@ class Reliability:
         heads = sorted(outcome.predictions.heads)
         codes = np.hstack([flat(outcome.codes[name]) for name in heads], dtype=np.int32)
         traits = np.hstack([codes[:, :1] == np.arange(self.classes), self.cues(signals[:, 1:])])
-        return codes, traits, np.hstack([self.own(signals[:, :1]), traits, features])
+        # Ranks bend the curve, but only the stated odds tell 99% from 99.99% on few errors.
+        stated = np.clip(np.where(signals[:, 0] < 0, 0.5, signals[:, 0]), _ROUNDING, 1 - _ROUNDING)
+        odds = np.log(stated) - np.log1p(-stated)
+        return codes, traits, np.column_stack([odds, self.own(signals[:, :1]), traits, features])
 
 
 class Belief(NamedTuple):

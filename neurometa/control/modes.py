@@ -114,7 +114,7 @@ def take(inputs: Any, rows: Array) -> Any:
 
 
 def signals_of(outcome: Outcome, cue_scores: Sequence[Array]) -> Array:
-    """(rows, signals): all that hints at whether a mode's answers are right."""
+    """(rows, signals): the confidence (−1 if there is none), the status, and the cues' scores."""
     status = np.minimum(outcome.status_codes, REPAIRED) + ~outcome.accepted
     return np.column_stack([np.nan_to_num(outcome.confidence, nan=-1), status, *cue_scores])
 

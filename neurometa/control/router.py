@@ -130,7 +130,7 @@ class _Call:
     def answer(self, name: str, rows: Array) -> list[tuple[Array, Outcome]]:
         """Run a mode. A reasoner runs once for each batch that the model it reads was given."""
         mode = self.router.modes[name]
-        if self.replay:
+        if mode.is_reasoner and self.replay:
             new = [(rows, self.replay(name, rows))]
         elif mode.is_reasoner:
             new = [
@@ -142,7 +142,11 @@ class _Call:
                 if source == mode.reads and (wanted := np.isin(some, rows)).any()
             ]
         else:
-            predictions = self.schema.conform(mode.predict(take(self.inputs, rows), name))
+            predictions = self.schema.conform(
+                self.replay(name, rows).predictions
+                if self.replay
+                else mode.predict(take(self.inputs, rows), name)
+            )
             # Classes that are only collected from labels may grow. Earlier codes stay as they are.
             self.schema = replace(self.schema, heads=predictions.heads)
             new = [(rows, Outcome.unchanged(predictions))]

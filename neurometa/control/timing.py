@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -32,7 +33,10 @@ def overhead_seconds(router: Router, level: int, batch: Any, trial: Trial) -> fl
     def replay(name: str, rows: Array) -> Outcome:
         if (key := (name, rows.tobytes())) not in answers:
             answers[key] = trial.outcomes[name][rows]
-        return answers[key]
+        # Copies forget the confidences worked out before, which a live call has to pay for.
+        said = answers[key].predictions
+        fresh = said.with_scores({head: replace(said.scores(head)) for head in said.heads})
+        return replace(answers[key], predictions=fresh)
 
     return _shortest(partial(router.run, batch, level, replay=replay)) / len(batch)
 
