@@ -9,7 +9,6 @@ from neurometa.cues.error_predictor import ErrorPredictor
 from neurometa.cues.function import Function
 from neurometa.cues.gain_predictor import GainPredictor
 from neurometa.cues.hd_margin import HDMargin
-from neurometa.cues.head_conflict import HeadConflict
 from neurometa.cues.invalid_mass import InvalidMass
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.cues.mahalanobis import Mahalanobis, RelativeMahalanobis
@@ -31,7 +30,6 @@ __all__ = [
     "Function",
     "GainPredictor",
     "HDMargin",
-    "HeadConflict",
     "InvalidMass",
     "LowConfidence",
     "Mahalanobis",

@@ -10,7 +10,6 @@ from neurometa.contracts import Cue, knowledge_of, require_fitted, require_needs
 from neurometa.cues.base import pooled
 from neurometa.cues.learned import Features, Logistic, Table
 from neurometa.cues.panel import checked_cues, joint_needs
-from neurometa.cues.points import absent_classes
 from neurometa.cues.selection import advantage, can_compare, labelled_heads, wrong_rows
 from neurometa.knowledge import Knowledge
 from neurometa.predictions import Predictions
@@ -66,9 +65,7 @@ class ErrorPredictor:
         heads = labelled_heads(predictions, truth, self.head)
         self.advantage_, self.models_ = self._learned(predictions, truth, heads)
         self.heads_ = tuple(heads)
-        self.absent_ = {
-            name: absent_classes(truth.heads[name], truth.codes[name]) for name in heads
-        }
+        self.absent_ = {name: truth.heads[name].absent_from(truth.codes[name]) for name in heads}
         return self
 
     def score(self, predictions: Predictions) -> Array:

@@ -70,9 +70,7 @@ class PointCue(SlotCue, Generic[Model]):
         self.heads_ = {
             name: predictions.head(name) for name in chosen_heads(predictions, self.head)
         }
-        self.absent_ = {
-            name: absent_classes(head, codes[name]) for name, head in self.heads_.items()
-        }
+        self.absent_ = {name: head.absent_from(codes[name]) for name, head in self.heads_.items()}
         return self
 
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
@@ -164,13 +162,6 @@ def codes_under(fitted: Head, predictions: Predictions) -> Array:
     if scores.form != "labels":
         return scores.conformed(fitted).codes
     return np.asarray(fitted.lookup(scores.head.values)[scores.codes])
-
-
-def absent_classes(head: Head, codes: Array) -> list[Any]:
-    """The classes, or attributes, that no row has."""
-    names = head.attributes or head.classes
-    seen = np.flatnonzero((codes == 1).any(axis=0)) if head.attributes else codes
-    return [names[code] for code in np.setdiff1d(range(len(names)), seen)]
 
 
 def _width(view: View) -> int:

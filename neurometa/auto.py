@@ -26,7 +26,6 @@ from neurometa.contracts import (
     unmet_need,
 )
 from neurometa.corrector import Corrector, Run
-from neurometa.cues.points import absent_classes
 from neurometa.cues.selection import advantage
 from neurometa.errors import InputError, NeurometaWarning, require_probability
 from neurometa.knowledge import Knowledge
@@ -219,10 +218,8 @@ class _Choice:
             claims=2 if is_judged and corrector.require_proof else 1,
         )
         certified = corrector(self.held_out) if corrector.fitted.certificate else None
-        heads, codes = self.tuning_truth.heads, self.tuning_truth.codes
-        absent = {name: absent_classes(heads[name], codes[name]) for name in codes}
         selection = Selection(
-            self.predictions, self.truth, self.positions, detectors, rankings, certified, absent
+            self.predictions, self.truth, self.positions, detectors, rankings, certified
         )
         return replace(run.acting, source=corrector), selection
 

@@ -15,6 +15,7 @@ from neurometa.contracts import Cue, Reasoner, knowledge_of, name_of, require_fi
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.errors import InputError, NeurometaWarning, NotFittedError, require_probability
 from neurometa.knowledge import Knowledge
+from neurometa.knowledge.heads import ClassValue
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
 from neurometa.support.atomic import PathLike
@@ -38,6 +39,8 @@ class Fit:
     """Adopted, or abstaining under a metric that could not have judged it."""
     certificate: Certificate | None
     candidates: tuple[Candidate, ...]
+    absent: Mapping[str, list[ClassValue]] = field(default_factory=dict)
+    """By head, the classes or attributes that no tuning row truly has."""
 
 
 class Run(NamedTuple):
@@ -127,8 +130,9 @@ class Corrector:
                 claims=2 if is_judged and self.require_proof else 1,
             )
         schema = Schema.of(predictions)
+        absent = {n: head.absent_from(truth.codes[n][tuning]) for n, head in truth.heads.items()}
         self.fit_ = Fit(
-            schema, choice.policy, comparison, adopted, acts, certificate, choice.candidates
+            schema, choice.policy, comparison, adopted, acts, certificate, choice.candidates, absent
         )
         self.stale = None
         return Run(choice.idle, choice.acting, idle, acting)

@@ -346,7 +346,7 @@ def _absent(head: Head, present: Mapping[str, Head]) -> str:
 def _context(context: Mapping[str, Any], rows: int) -> dict[str, Any]:
     result = {}
     for name, value in context.items():
-        if not hasattr(value, "__len__") or len(value) != rows:
+        if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0 or len(value) != rows:
             raise InputError(f"Context {name!r} must have one entry for each of the {rows} rows.")
         is_plain = isinstance(value, list | tuple) and all(map(np.isscalar, value))
         if is_plain or hasattr(value, "__array__"):

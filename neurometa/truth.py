@@ -96,6 +96,21 @@ def labelled(
     return predictions, Truth.of(predictions, labels, hierarchy)
 
 
+def positions_named(head: str, classes: Any, labels: Array) -> Array:
+    """The labels with names for positions, which knowledge in another order would misread."""
+    if classes is None or labels.dtype.kind == "U":
+        return labels
+    own = Head(head, classes=class_values(head, classes))
+    if not any(isinstance(value, str) for value in own.classes):
+        return labels
+    codes = own.lookup(labels)
+    if (is_known := codes >= 0).all():
+        return np.asarray(own.values[codes])
+    named = labels.astype(object)
+    named[is_known] = own.values[codes[is_known]]
+    return named
+
+
 def _by_head(predictions: Predictions, labels: Any) -> list[tuple[Head, Array]]:
     if labels is None:
         raise InputError("This needs true labels, and there are none.")
@@ -114,13 +129,5 @@ def _by_head(predictions: Predictions, labels: Any) -> list[tuple[Head, Array]]:
         if labels.get(name) is not None:
             array = head.shaped(labels[name], f"the true labels of head {name!r}", len(predictions))
             stated = predictions.as_stated.get(name)
-            pairs.append((head, array if stated is None else _named(array, stated)))
+            pairs.append((head, positions_named(name, stated and stated.classes, array)))
     return pairs
-
-
-def _named(array: Array, stated: Head) -> Array:
-    """The array with positions among the stated classes replaced by those classes."""
-    codes = stated.lookup(array)
-    named = array.astype(object)
-    named[codes >= 0] = stated.values[codes[codes >= 0]]
-    return named

@@ -261,14 +261,9 @@ class Audit:
         return mistakes.label_errors(*self.all_rows, head=head or self.metric.head)
 
     def unfitted_classes(self, head: str | None = None) -> list[Any]:
-        """The classes of which the corrector is known to have seen no row when it was tuned."""
+        """The classes of which the corrector saw no row when it was tuned."""
         name = one_head(self.outcome, self.truth, head or self.metric.head)[2].name
-        if self.selection:
-            return list(self.selection.absent[name])
-        policy = self.diagnosis.policy
-        triggers = filter(None, [policy.trigger, policy.guard] if policy else [])
-        told = (getattr(each.cue, "absent_", {}).get(name, []) for each in triggers)
-        return list(max(told, key=len, default=[]))
+        return list(self.corrector.fitted.absent.get(name, [])) if self.corrector else []
 
     def by_slice(self, slices: Any) -> Table[Comparison]:
         """The comparison within each slice, given a value for every row that was passed in.

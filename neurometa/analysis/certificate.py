@@ -67,7 +67,7 @@ class Certificate:
     precision: float
     rows: int
     rows_needed: int | None
-    """If refused, about how many labelled rows would do. None if no cut looks precise enough."""
+    """If refused, the fewest labelled rows that might do. None if no cut looks precise enough."""
 
     @property
     def certified(self) -> bool:
@@ -80,7 +80,7 @@ class Certificate:
         outlook = (
             "No threshold was that precise on these rows, so more of them may not help."
             if self.rows_needed is None
-            else f"At the error rate seen, it would take about {self.rows_needed:,} labelled rows."
+            else f"At the error rate seen, it takes at least {self.rows_needed:,} labelled rows."
         )
         return (
             f"{claim} could not be certified on {self.rows:,} held-out rows, so no row is "

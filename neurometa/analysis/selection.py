@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from neurometa.analysis.abstention import Rankings
 from neurometa.analysis.results import Undefined
@@ -35,8 +34,6 @@ class Selection:
     rankings: Rankings
     certified: Outcome | None
     """The corrector's answers on the held-out rows, if it has a `min_precision`."""
-    absent: Mapping[str, list[Any]]
-    """By head, the classes or attributes that no tuning row truly has."""
 
     @property
     def tuning_rows(self) -> int:

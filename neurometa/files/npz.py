@@ -12,7 +12,6 @@ import numpy as np
 
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
 from neurometa.files.options import ReadOptions, one_model_id
-from neurometa.files.positions import positions_named
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import class_values
 from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble, sole_head
@@ -21,7 +20,7 @@ from neurometa.storage import MODEL_SEPARATOR
 from neurometa.support import npz
 from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.atomic import PathLike
-from neurometa.truth import labelled
+from neurometa.truth import labelled, positions_named
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")

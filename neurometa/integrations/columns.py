@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neurometa.errors import InputError, NeurometaWarning
-from neurometa.files.positions import positions_named
 from neurometa.integrations.layout import Batch, Layout
 from neurometa.predictions import Options, Predictions, assemble
 from neurometa.support.arrays import Array, to_numpy
-from neurometa.truth import labelled
+from neurometa.truth import labelled, positions_named
 
 Columns: TypeAlias = dict[tuple[str, str | None], Array]
 """Arrays with one entry per row, by role ("scores", "labels", "ids", …) and head."""

@@ -151,6 +151,12 @@ class Head:
         unseen = [value for value in values if value not in self._codes]
         return replace(self, classes=(*self.classes, *unseen))
 
+    def absent_from(self, codes: Array) -> list[ClassValue]:
+        """The classes, or attributes, that no row of these codes has."""
+        names = self.attributes or self.classes
+        seen = np.flatnonzero((codes == 1).any(axis=0)) if self.attributes else codes
+        return [names[code] for code in np.setdiff1d(range(len(names)), seen)]
+
     def shaped(self, data: Any, what: str, rows: int | None = None) -> Array:
         """`data` as a (rows, *shape) array. Words are spelt out over the slots, and padded."""
         array = to_numpy(data, what)

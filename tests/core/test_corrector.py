@@ -160,7 +160,7 @@ def test_with_no_reasoner_fired_rows_abstain():
 def test_a_refused_certificate_accepts_nothing_and_names_the_rows():
     predictions, truth = simulated(0, np.ones_like)
     with pytest.warns(
-        NeurometaWarning, match=r"2,995 independent accepted rows.*about 5,\d00 labelled"
+        NeurometaWarning, match=r"2,995 independent accepted rows.*at least 5,\d00 labelled"
     ):
         corrector = nm.Corrector(min_precision=0.999).fit(predictions, truth)
     assert not corrector.certified

@@ -51,7 +51,7 @@ class Interpreter:
         self._source, self._scope, self._functions = source, scope, functions
         self._locals: dict[str, Any] = {}
         self._assumptions: list[Expr] = []
-        self._steps = 0
+        self._steps, self._passes = 0, 1
         self._at: ast.AST = source.tree
 
     def run(self) -> Expr:
@@ -205,8 +205,10 @@ class Interpreter:
                 yield Guarded(value, guard)
             return
         outer, items = self._locals, values.items(self._listed(loops[0].iter))
-        if len(items) > MAX_STEPS:
-            self._spend(len(items))
+        # Loops that could not end in time are refused before they start. Later passes may be short.
+        passes, self._passes = self._passes, self._passes * len(items)
+        if len(items) > MAX_STEPS or self._passes > 10 * MAX_STEPS:
+            self._spend(self._passes)
         for item in items:
             self._spend(1)
             inner = guard
@@ -217,7 +219,7 @@ class Interpreter:
                 inner = algebra.all_of([inner, condition(self._given(inner, test))])
             if inner.high:
                 yield from self._loop(element, loops[1:], inner)
-        self._locals = outer
+        self._locals, self._passes = outer, passes
 
 
 def _bound(target: ast.expr, item: Any) -> dict[str, Any]:
