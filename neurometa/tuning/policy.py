@@ -65,7 +65,7 @@ class Policy:
         if self.obeys_flags:
             outcome = outcome.abstaining(flagged(predictions), "it breaks a flagging rule")
         for name in predictions.given:
-            is_undeclared = flat(predictions.codes(name) == UNDECLARED).any(axis=1)
+            is_undeclared = np.any(flat(predictions.codes(name)) == UNDECLARED, axis=1)
             outcome = outcome.abstaining(is_undeclared, f"the value of {name} is undeclared")
         notes = outcome.notes
         if not act and fired.any():

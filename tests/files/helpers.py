@@ -71,7 +71,7 @@ def built_ins():
         cues.F1Rules(),
         cues.GainPredictor(repair),
         cues.HDMargin(glue),
-        cues.HeadConflict("fine", ("coarse",)),
+        HeadConflict("fine", ("coarse",)),
         cues.InvalidMass(knowledge),
         cues.LowConfidence(),
         cues.Mahalanobis("fine"),
