@@ -3,8 +3,9 @@
 Each name is imported when first used, so that torch and Lightning load only then.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from neurometa.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from neurometa.learning.abduction.black_box import BlackBox
@@ -29,7 +30,7 @@ __all__ = [
     "Space",
 ]
 
-_MODULES = {
+_HOMES = {
     "NASR": "nasr.reasoner",
     "AbductiveLearner": "abduction.learner",
     "AbductiveLoss": "abduction.loss",
@@ -42,12 +43,4 @@ _MODULES = {
     "Space": "concepts.space",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -24,10 +24,11 @@ class SlotInputs:
 
     @classmethod
     def of(cls, inputs: Any, heads: Mapping[str, Head], present: Any = None) -> "SlotInputs":
-        """From what users pass. A head with no declared shape `(−1,)` takes the inputs' length."""
+        """From what users pass. A head of shape (−1,) has as many slots as the inputs."""
         arrays = by_head(inputs, heads, "inputs")
         masks = {} if present is None else by_head(present, heads, "present", partial=True)
-        items, index = [], {}
+        items: list[Tensor] = []
+        index = {}
         for name, head in heads.items():
             own, mask = _flattened(arrays[name], head, masks.get(name))
             index[name] = np.full(mask.shape, -1)
@@ -54,6 +55,11 @@ class SlotInputs:
     @property
     def present(self) -> dict[str, Array]:
         return {name: each >= 0 for name, each in self.index.items()}
+
+    def require_rows(self, given: Mapping[str, Array]) -> None:
+        for name, values in given.items():
+            if len(values) != len(self):
+                raise InputError(f"{name!r} has {len(values)} values for {len(self)} rows.")
 
     def spread(self, values: Tensor) -> dict[str, Tensor]:
         """One value for each item, laid out by head as (rows, *shape, …). Zero where absent."""
@@ -105,7 +111,7 @@ def as_tensor(data: Any) -> Tensor:
     if isinstance(data, Tensor):
         return data
     array = to_numpy(data, "the inputs")
-    return torch.from_numpy(np.require(array, requirements="CW"))
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def classify(model: nn.Module, items: Tensor, classes: int) -> Tensor:
@@ -128,7 +134,9 @@ def read(model: nn.Module, items: Tensor, classes: int) -> Tensor:
         return torch.zeros(0, classes)
     model.eval()
     with torch.no_grad():
-        return torch.cat([classify(model, b, classes).cpu() for b in items.split(_READ_AT_ONCE)])
+        return torch.cat(
+            [classify(model, b, classes).cpu() for b in torch.split(items, _READ_AT_ONCE)]
+        )
 
 
 def _flattened(data: Any, head: Head, present: Any) -> tuple[Tensor, Array]:

@@ -46,7 +46,7 @@ def pretrained():
 def test_reinforce_learns_which_slot_to_change_where_scores_cannot_say():
     train, (test, truth) = rows(512, 0), rows(500, 1)
     mask = MaskPredictor(KNOWLEDGE, width=16, layers=1, schedule=Schedule(1, 512))
-    nasr = NASR(KNOWLEDGE, mask, tuning=Schedule(6, 32, 0.02)).pretrain(*train)
+    nasr = NASR(KNOWLEDGE, mask, tuning=Schedule(4, 32, 0.005)).pretrain(*train)
     assert share_right(nm.reasoners.MostProbable(KNOWLEDGE).repair(test), truth) < 0.9
     assert share_right(nasr.repair(test), truth) < 0.9
     assert share_right(nasr.reinforce(*train).repair(test), truth) > 0.97

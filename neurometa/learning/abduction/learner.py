@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurometa.errors import InputError, NeurometaWarning
+from neurometa.errors import NeurometaWarning
 from neurometa.knowledge import Head, Knowledge
 from neurometa.learning.abduction.black_box import HEAD, BlackBox
 from neurometa.learning.abduction.explanations import Arrays, RuleExplainer
@@ -22,6 +22,8 @@ from neurometa.support.arrays import Array, to_numpy
 
 # A few unexplained rows are noise in the results, or long rows that the model still misreads.
 _TOLERATED = 0.05
+# Label smoothing. Without it, a class that is seldom the best guess early on never is again.
+_SMOOTHING = 0.25
 
 
 @dataclass
@@ -32,7 +34,7 @@ class AbductiveLearner:
         model: Maps a batch of single inputs, such as images of one digit, to class logits.
         knowledge: Rules in which the result is a given head, or a function.
         method: "likelihood" learns from all the explanations in proportion, and "best" from the
-            most probable one.
+            most probable one, with label smoothing.
 
     After `fit`, `losses_` holds each epoch's mean loss, `unexplained_` the rows that had no
     explanation when last seen, and `confusable_` the groups of classes that the results cannot
@@ -60,9 +62,7 @@ class AbductiveLearner:
         loss, head = self._loss(), self._head()
         slots = SlotInputs.of(inputs, loss.explainer.heads, present)
         facts = loss.explainer.facts(given)
-        for name, values in facts.items():
-            if len(values) != len(slots):
-                raise InputError(f"{name!r} has {len(values)} values for {len(slots)} rows.")
+        slots.require_rows(facts)
         items, codes = labelled_items((slots.items[:0], []) if labelled is None else labelled, head)
         if len(slots):
             self._check_classes(loss, facts, slots.present, codes)
@@ -81,6 +81,8 @@ class AbductiveLearner:
             is_unexplained[rows] = to_numpy(losses.isinf(), "the loss")
             truth = torch.from_numpy(codes)[known].to(logits.device)
             total = nn.functional.cross_entropy(of_known, truth, reduction="sum")
+            if self.method == "best":
+                total = total - _SMOOTHING * logits.log_softmax(dim=1).mean(dim=1).sum()
             return (total + losses[losses.isfinite()].sum()) / len(rows)
 
         self.losses_ = train(self.model, loss_of, len(slots), self.schedule)

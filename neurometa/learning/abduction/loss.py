@@ -76,7 +76,7 @@ class AbductiveLoss(nn.Module):
             if name in masks:
                 gradient[~masks[name]] = 0
             gradients.append(gradient[..., 1] if heads[name].attributes else gradient)
-        return self._reduced(_Known.apply(-log_weight, gradients, *tensors.values()))  # type: ignore[no-untyped-call]
+        return self._reduced(_Known.apply(-log_weight, gradients, *tensors.values()))
 
     def _reduced(self, losses: Tensor) -> Tensor:
         if self.reduction == "none":

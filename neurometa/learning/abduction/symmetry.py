@@ -20,7 +20,8 @@ def confusable(
 
     The relabellings tried are the swaps of two classes, and the rotations and reflections of the
     class list, less those that move an `anchored` class. Rows are explained at random, in ever
-    larger samples, until no relabelling is left or the sample is full.
+    larger samples, until no relabelling is left or the sample is full. If none can be explained,
+    there is nothing to go on.
     """
     import networkx as nx
 
@@ -41,8 +42,9 @@ def confusable(
         is_found = np.isfinite(explained.log_weight)
         codes = {name: each[is_found].argmax(-1) for name, each in explained.posterior.items()}
         rows = rows[is_found]
-        if len(rows):
-            maps = maps[_preserving(explainer, maps, codes, _at(given, rows), _at(present, rows))]
+        if not len(rows):
+            return []
+        maps = maps[_preserving(explainer, maps, codes, _at(given, rows), _at(present, rows))]
         for name, each in codes.items():
             is_seen[each[present[name][rows]]] = True
         size *= 2

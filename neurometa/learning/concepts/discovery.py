@@ -89,6 +89,7 @@ class ConceptLearner:
         """
         head, explainer = self._checked_head(), RuleExplainer(self.knowledge)
         slots, facts = SlotInputs.of(inputs, explainer.heads, present), explainer.facts(given)
+        slots.require_rows(facts)
         examples, known = labelled_items(labelled, head), len(head.classes)
         lookup, results = self._entities(), self._new_results(facts)
         model = copy.deepcopy(self.model)

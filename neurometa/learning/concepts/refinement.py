@@ -44,13 +44,18 @@ class Refinement:
 
     def retrain(self, codes: Array) -> None:
         items = torch.cat([self.labelled[0], self.slots.items[torch.from_numpy(codes >= 0)]])
-        truth = torch.from_numpy(np.concatenate([self.labelled[1], codes[codes >= 0]]))
+        truth = np.concatenate([self.labelled[1], codes[codes >= 0]])
+        # Labelled inputs are repeated where a new class would outnumber, and swallow, the old.
+        new_size = np.sum(truth >= self.known) / max(len(self.alive), 1)
+        repeats = max(int(new_size * self.known / np.sum(truth < self.known)) - 1, 0)
+        order = np.append(np.arange(len(truth)), np.tile(np.arange(len(self.labelled[1])), repeats))
 
         def loss_of(rows: Array) -> Tensor:
-            logits = classify(self.model, items[rows], len(self._classes))
-            return nn.functional.cross_entropy(logits, truth[rows].to(logits.device))
+            logits = classify(self.model, items[order[rows]], len(self._classes))
+            wanted = torch.from_numpy(truth[order[rows]]).to(logits.device)
+            return nn.functional.cross_entropy(logits, wanted)
 
-        train(self.model, loss_of, len(truth), self.schedule)
+        train(self.model, loss_of, len(order), self.schedule)
         self.schedule = replace(self.schedule, seed=self.schedule.seed + 1)
 
     def induce(self) -> tuple[Array, Theory]:
