@@ -36,9 +36,8 @@ def grounding_of(predictions: Predictions) -> Grounding:
 
 @lru_cache(maxsize=64)
 def _as_declared(knowledge: Knowledge) -> Grounding:
-    return ground(
-        knowledge, tuple(head for _, head in sorted(knowledge.heads.items())), frozenset()
-    )
+    heads = tuple(head for _, head in sorted(knowledge.heads.items()))
+    return ground(knowledge, heads, frozenset())
 
 
 def assignment_of(

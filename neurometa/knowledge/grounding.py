@@ -1,6 +1,5 @@
 """Knowledge applied to heads whose classes are all known."""
 
-import re
 from collections.abc import Collection
 from functools import cached_property, lru_cache
 
@@ -11,13 +10,9 @@ from neurometa.knowledge import algebra
 from neurometa.knowledge.base import Knowledge
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
-from neurometa.knowledge.language import foreign
-from neurometa.knowledge.language.functions import Functions
-from neurometa.knowledge.language.interpreter import Interpreter, head_values
-from neurometa.knowledge.language.syntax import parse
+from neurometa.knowledge.language.lowering import lowered, names_head
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.parts import Part, independent_parts
-from neurometa.knowledge.rules import Rule
 from neurometa.support.arrays import Array
 
 SOFT = "soft rules"
@@ -50,7 +45,8 @@ class Grounding:
             Head(SOFT, (len(self.soft),), (False, True), attributes=self.soft),
         ]
         self.layout = Layout([*heads, *(head for head in extra if head.size)])
-        self.conditions = self._conditions()
+        conditions = lowered(knowledge, self.layout, open_heads)
+        self.conditions = {name: self._waived(name, each) for name, each in conditions.items()}
         self.hard = tuple(name for name in self.conditions if name not in self.soft + self.flags)
         self._parts: dict[frozenset[str], list[Part]] = {}
 
@@ -81,32 +77,10 @@ class Grounding:
         parts = self.parts(self.hard)
         self._refuse_contradictions(parts)
         if self.soft:
-            start = self.layout.slots[SOFT].start
-            tied = [
-                (
-                    name,
-                    algebra.choose(
-                        self.layout.code(start + at),
-                        self.conditions[name],
-                        algebra.is_zero(self.conditions[name]),
-                    ),
-                )
-                for at, name in enumerate(self.soft)
-            ]
-            parts = independent_parts(
-                [*((n, self.conditions[n]) for n in self.hard), *tied], self.layout
-            )
-        for part in parts:
-            for name in set(part.rules) & set(self.soft) if len(part.unique) else ():
-                if self.conditions[name].slots & set(part.hidden.tolist()):
-                    raise RuleError(
-                        f"The soft rule {name!r} names a hidden slot, and so would decide between "
-                        "solutions that are to be unique. Make it hard, or drop `unique`."
-                    )
-        bound = {slot for part in parts for slot in part.slots.tolist()}
-        for slot in np.flatnonzero(self.layout.is_unique & (self.layout.sizes > 1)).tolist():
-            if slot not in bound:
-                raise RuleError(f"{self.layout.name(slot)} is to be unique, but no rule binds it.")
+            hard = [(name, self.conditions[name]) for name in self.hard]
+            tied = [(name, self._tied(name)) for name in self.soft]
+            parts = independent_parts(hard + tied, self.layout)
+        self._refuse_hollow_uniqueness(parts)
         return parts
 
     @cached_property
@@ -128,36 +102,33 @@ class Grounding:
             if np.count_nonzero(part.condition.evaluate(repairs)) < len(repairs):
                 raise NeurometaError(f"A repair broke {list(part.rules)}. Is a predicate random?")
 
-    def _conditions(self) -> dict[str, Expr]:
-        knowledge, layout = self.knowledge, self.layout
-        slots = head_values(layout, self._open_heads)
-        slots = {head.name: slots[head.name] for head in self.heads}
-        scope = {**knowledge.constants, **knowledge.tables, **slots}
-        declared = {name for name, head in knowledge.heads.items() if head.classes}
-        conditions = {}
-        for name, rule in knowledge.rules.items():
-            if callable(rule.source):
-                conditions[name] = foreign.predicate(name, rule.source, layout)
-            elif rule.is_smt:
-                conditions[name] = foreign.smt(name, rule.source, layout)
-            else:
-                functions = Functions(knowledge.hierarchy, declared)
-                conditions[name] = Interpreter(parse(name, rule.source), scope, functions).run()
-            for at, unbounded in enumerate(self.unbounded):
-                if _names(rule, unbounded):
-                    is_present = layout.code(layout.slots[PRESENT].start + at)
-                    conditions[name] = algebra.implies(is_present, conditions[name])
-        for head in self.heads:
-            if head.pad is not None and head.pad in head.classes:
-                start, is_pad = (
-                    layout.slots[head.name].start,
-                    [value == head.pad for value in head.classes],
+    def _waived(self, name: str, condition: Expr) -> Expr:
+        """The condition, for the rows that have every unbounded head that its rule names."""
+        rule = self.knowledge.rules.get(name)
+        for at, head in enumerate(self.unbounded):
+            if rule and names_head(rule, head):
+                is_present = self.layout.code(self.layout.slots[PRESENT].start + at)
+                condition = algebra.implies(is_present, condition)
+        return condition
+
+    def _tied(self, name: str) -> Expr:
+        """That a soft rule's slot says whether the rule is obeyed."""
+        is_obeyed = self.layout.code(self.layout.slots[SOFT].start + self.soft.index(name))
+        condition = self.conditions[name]
+        return algebra.choose(is_obeyed, condition, algebra.is_zero(condition))
+
+    def _refuse_hollow_uniqueness(self, parts: list[Part]) -> None:
+        bound = {slot for part in parts for slot in part.slots.tolist()}
+        for slot in np.flatnonzero(self.layout.is_unique & (self.layout.sizes > 1)).tolist():
+            if slot not in bound:
+                raise RuleError(f"{self.layout.name(slot)} is to be unique, but no rule binds it.")
+        hidden = {slot for part in parts if len(part.unique) for slot in part.hidden.tolist()}
+        for name in self.soft:
+            if self.conditions[name].slots & hidden:
+                raise RuleError(
+                    f"The soft rule {name!r} names a hidden slot, and so would decide between "
+                    "solutions that are to be unique. Make it hard, or drop `unique`."
                 )
-                pads = [algebra.lookup(start + at, is_pad) for at in range(head.size)]
-                conditions[f"padding({head.name})"] = algebra.all_of(
-                    map(algebra.implies, pads, pads[1:])
-                )
-        return conditions
 
     def _refuse_contradictions(self, parts: list[Part]) -> None:
         for part in parts:
@@ -176,15 +147,6 @@ class Grounding:
             raise ContradictionError(
                 f"The rules {guilty} contradict each other: no labelling obeys them all."
             )
-
-
-def _names(rule: Rule, head: str) -> bool:
-    if callable(rule.source):
-        return head in foreign.predicate_heads(rule.name, rule.source)
-    if rule.is_smt:
-        symbols = foreign.smt_script(rule.name, rule.source)[1]
-        return any(re.fullmatch(rf"{head}(_\d+)*", symbol) for symbol in symbols)
-    return any(node.id == head for node in parse(rule.name, rule.source).free_names())
 
 
 ground = lru_cache(maxsize=64)(Grounding)

@@ -75,10 +75,8 @@ class Batch:
                 status = _worse(status, np.where(part.holds(self.own), KEPT, INFEASIBLE))
             else:
                 found = self._rank(part, self._holding(self.is_labelled))
-                answer[:, part.slots], status = (
-                    found.codes[:, 0],
-                    _worse(status, found.status[:, 0]),
-                )
+                answer[:, part.slots] = found.codes[:, 0]
+                status = _worse(status, found.status[:, 0])
         return self._finished(answer, status, optimal & (not self.grounding.soft))
 
     def k_best(self, k: int) -> list[Answers]:
@@ -88,25 +86,17 @@ class Batch:
         totals = np.where(np.arange(k) == 0, 0.0, -np.inf) + np.zeros(rows.shape)
         proven, failure = np.ones(len(rows), dtype=bool), np.full(len(rows), INFEASIBLE)
         for slots, found in self._lists(k):
-            steps = self._favoured[
-                rows[..., None], self.layout.offsets[slots] + found.codes.clip(0)
-            ].sum(axis=2)
-            pairs = flat(
-                totals[:, :, None] + np.where(found.status == KEPT, steps, -np.inf)[:, None]
-            )
+            columns = self.layout.offsets[slots] + found.codes.clip(0)
+            steps = self._favoured[rows[..., None], columns].sum(axis=2)
+            steps[found.status != KEPT] = -np.inf
+            pairs = flat(totals[:, :, None] + steps[:, None])
             order = np.argsort(-pairs, axis=1, kind="stable")[:, :k]
             totals, answers = pairs[rows, order], answers[rows, order // k]
             answers[:, :, slots] = found.codes[rows, order % k]
             failure = np.maximum(failure, found.status.max(axis=1))
             proven &= found.proven.all(axis=1) & (failure == INFEASIBLE)
-        return [
-            self._finished(
-                answers[:, place],
-                np.where(totals[:, place] > -np.inf, KEPT, failure),
-                proven & (place == 0),
-            )
-            for place in range(k)
-        ]
+        status = np.where(totals > -np.inf, KEPT, failure[:, None])
+        return [self._finished(answers[:, n], status[:, n], proven & (n == 0)) for n in range(k)]
 
     @cached_property
     def log_normaliser(self) -> Array:
@@ -149,9 +139,8 @@ class Batch:
         is_held = trusted[:, part.scored].any(axis=1)
         stuck = np.flatnonzero(is_held & (found.status[:, 0] == INFEASIBLE))
         # Holding slots can miss a better labelling, unless nothing had to change at all.
-        is_changed = (
-            (found.codes[:, 0] != self.own[:, part.slots]) & (self.own[:, part.slots] >= 0)
-        ).any(axis=1)
+        own = self.own[:, part.slots]
+        is_changed = ((found.codes[:, 0] != own) & (own >= 0)).any(axis=1)
         found.proven[is_held & is_changed] = False
         if len(stuck):
             found.put(stuck, self._rank(part, self._favoured, stuck))
@@ -163,9 +152,8 @@ class Batch:
             for part in self.grounding.repair_parts
         ]
         for slot in self.grounding.free_slots.tolist():
-            order = np.argsort(
-                -self._favoured[:, slice(*self.layout.offsets[slot : slot + 2])], kind="stable"
-            )[:, :k]
+            first, last = self.layout.offsets[slot : slot + 2]
+            order = np.argsort(-self._favoured[:, first:last], kind="stable")[:, :k]
             found = Ranked.empty(len(order), k, 1)
             found.status[:, : order.shape[1]], found.codes[:, : order.shape[1], 0] = KEPT, order
             lists.append((np.array([slot]), found))
@@ -175,9 +163,8 @@ class Batch:
         is_lost = status != KEPT
         if is_lost.any():
             answer[is_lost] = self.own[is_lost]
-        log_weight = np.take_along_axis(
-            self.weights, self.layout.offsets[:-1] + np.maximum(answer, 0), 1
-        ).sum(axis=1)
+        columns = self.layout.offsets[:-1] + np.maximum(answer, 0)
+        log_weight = np.take_along_axis(self.weights, columns, axis=1).sum(axis=1)
         self.grounding.verify(answer[~is_lost & (answer != self.own).any(axis=1)])
         if self.layout.has_given:
             status = np.where((self.own == UNDECLARED).any(axis=1), ABSTAINED, status)
@@ -190,29 +177,24 @@ class Batch:
         total = np.zeros(len(self.own))
         for part in parts:
             for missing, rows in part.by_missing(self.own):
-                diagram = diagram_for(part, missing, self._engine)
-                total[rows] += (
-                    diagram.log_mass(self.weights[rows], self._probs[rows]) if diagram else np.nan
-                )
+                if diagram := diagram_for(part, missing, self._engine):
+                    total[rows] += diagram.log_mass(self.weights[rows], self._probs[rows])
+                else:
+                    total[rows] = np.nan
         return total
 
     @property
     def is_labelled(self) -> Array:
         """The slots of the model's own heads, as opposed to those of the soft rules."""
-        return np.asarray(
-            self.layout.is_scored
-            & (
-                np.arange(len(self.layout.owners))
-                < len(self.layout.owners) - len(self.grounding.soft)
-            )
-        )
+        is_labelled = self.layout.is_scored.copy()
+        is_labelled[self.layout.slots.get(SOFT, slice(0))] = False
+        return is_labelled
 
     @property
     def _counts_twice(self) -> Array | bool:
         """Rows where a soft rule has an unknown slot, so that a labelling can go either way."""
-        slots = [
-            slot for name in self.grounding.soft for slot in self.grounding.conditions[name].slots
-        ]
+        conditions = self.grounding.conditions
+        slots = [slot for name in self.grounding.soft for slot in conditions[name].slots]
         return bool(slots) and np.asarray((self.own[:, slots] < 0).any(axis=1))
 
     @cached_property

@@ -91,10 +91,10 @@ class Functions:
             for item in map(_present, values.leaves(slots))
         ]
         patterns = values.as_choice(pattern)
+        if not all(isinstance(option, str) for option in patterns.options):
+            raise RuleError(f"`matches` needs a pattern as text, not {describe(pattern)}.")
         cases = []
-        for each in dict.fromkeys(patterns.options if values.is_text(patterns) else [None]):
-            if each is None:
-                raise RuleError(f"`matches` needs a pattern as text, not {describe(pattern)}.")
+        for each in dict.fromkeys(patterns.options):
             is_chosen = algebra.pick(patterns.selector, [each == o for o in patterns.options])
             cases.append(algebra.implies(is_chosen, full_match(each, texts)))
         return algebra.all_of(cases)

@@ -37,6 +37,8 @@ def head_values(layout: Layout, open_heads: Collection[str]) -> dict[str, Any]:
     """What each head's name stands for in a rule."""
     scope = {}
     for name, head in layout.heads.items():
+        if not name.isidentifier():  # no rule could name it
+            continue
         cells = np.empty(head.size, dtype=object)
         for at, slot in enumerate(range(layout.slots[name].start, layout.slots[name].stop)):
             cells[at] = Choice(layout.code(slot), head.classes, slot, head, name in open_heads)

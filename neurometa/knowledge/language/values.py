@@ -194,10 +194,6 @@ def is_numeric(value: Any) -> bool:
     return all(isinstance(option, int | Expr) for option in options)
 
 
-def is_text(value: Choice) -> bool:
-    return all(isinstance(option, str) for option in value.options)
-
-
 def narrowed(value: Any, assumption: Expr) -> Any:
     """A value as it is where a condition on its one slot holds. Elsewhere it is arbitrary.
 
