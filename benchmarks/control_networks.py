@@ -67,8 +67,9 @@ def live(data, results):
         "points above the large": {"at_least": -0.1},
     }
     for title, setting, goals in [
-        ("MLP then CNN, 1 point", (small, large, 1), {}),
-        ("MLP then CNN, 0.25 points", (small, large, 0.25), paying),
+        ("MLP then CNN, 1 point", (small, large, 1), paying),
+        # This price was picked after seeing figures on these rows, so it carries no goal.
+        ("MLP then CNN, 0.25 points", (small, large, 0.25), {}),
         (
             "two MLPs, 1 point",
             (tiny, small, 1),
