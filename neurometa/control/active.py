@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurometa.contracts import Cue, checked_score, fitted_copy
+from neurometa.control.filling import forced, likely
 from neurometa.control.payoff import Payoff
 from neurometa.control.selection import diverse, points_of
 from neurometa.cues.base import require_count
@@ -15,15 +16,9 @@ from neurometa.errors import InputError, NotFittedError, require_probability
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import MISSING, UNDECLARED
 from neurometa.predictions import Predictions
-from neurometa.reasoners.most_probable import MostProbable
-from neurometa.scores import Scores
 from neurometa.support.arrays import Array, flat, to_numpy
 from neurometa.truth import Truth
 from neurometa.tuning.schema import Schema
-
-_CERTAIN = 1 - 1e-9
-# A person may give any class, however sure the model is that it is another.
-_LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,10 +160,10 @@ class ActiveLearner:
     ) -> None:
         heads = list(chosen.heads.values())
         starts = np.cumsum([0, *(head.size for head in heads)])
-        self._fill(rows, self._marginals(chosen, rows, by_rules_alone=True), _CERTAIN)
-        likely = self._marginals(chosen, rows, by_rules_alone=False)
+        self._fill(rows, forced(chosen, self._known(rows)))
+        probs = likely(chosen, self._known(rows))
         while self.asked != self.budget:
-            sureness = np.hstack([np.nan_to_num(likely[head.name]).max(axis=-1) for head in heads])
+            sureness = np.hstack([np.nan_to_num(probs[head.name]).max(axis=-1) for head in heads])
             is_open = np.hstack([~flat(self._settled[head.name])[rows] for head in heads])
             if not is_open.any():
                 break
@@ -176,10 +171,10 @@ class ActiveLearner:
             for head, start in zip(heads, starts, strict=False):
                 wanted = is_open.any(axis=1) & (start <= slots) & (slots < start + head.size)
                 self._ask(ask, head, rows[wanted], slots[wanted] - start)
-            self._fill(rows, self._marginals(chosen, rows, by_rules_alone=True), _CERTAIN)
-            likely = self._marginals(chosen, rows, by_rules_alone=False)
-            if self.min_confidence is not None:
-                self._fill(rows, likely, self.min_confidence)
+            self._fill(rows, forced(chosen, self._known(rows)))
+            probs = likely(chosen, self._known(rows))
+            if (least := self.min_confidence) is not None:
+                self._fill(rows, {name: _sure_codes(each, least) for name, each in probs.items()})
 
     def _ask(self, ask: Callable[[Question], Any], head: Head, rows: Array, slots: Array) -> None:
         affordable = None if self.budget is None else self.budget - self.asked
@@ -204,31 +199,18 @@ class ActiveLearner:
                 f"{head.slot_name(slots[place])}, is not one of the head's classes."
             )
 
-    def _marginals(
-        self, chosen: Predictions, rows: Array, by_rules_alone: bool
-    ) -> dict[str, Array]:
-        """(rows, slots, classes) probabilities, given the rules and the labels so far."""
-        clamped = {}
-        for name, head in chosen.heads.items():
-            probs = np.maximum(np.exp(chosen.scores(name).log_probs()), _LEAST_PROBABILITY)
-            if by_rules_alone:
-                probs = np.full_like(probs, 1 / len(head.classes))
-            codes = self._codes[name][rows][..., None]
-            probs = np.where(codes >= 0, codes == np.arange(len(head.classes)), probs)
-            clamped[name] = Scores.from_numbers(
-                head, "probs", probs[..., 1] if head.attributes else probs
-            )
-        assert chosen.knowledge is not None
-        found = MostProbable(chosen.knowledge).marginals(chosen.with_scores(clamped))
-        for name, head in chosen.heads.items():
-            probs = np.stack([1 - found[name], found[name]], -1) if head.attributes else found[name]
-            found[name] = probs.reshape(len(rows), head.size, -1)
-        return found
+    def _known(self, rows: Array) -> dict[str, Array]:
+        return {name: flat(codes)[rows] for name, codes in self._codes.items()}
 
-    def _fill(self, rows: Array, marginals: Mapping[str, Array], least: float) -> None:
-        for name, probs in marginals.items():
+    def _fill(self, rows: Array, found: Mapping[str, Array]) -> None:
+        """Take the codes that were found for slots that have none. Negative ones are not found."""
+        for name, new in found.items():
             codes = flat(self._codes[name])
-            places, slots = np.nonzero((codes[rows] < 0) & (probs.max(axis=-1) >= least))
-            codes[rows[places], slots] = probs[places, slots].argmax(axis=-1)
+            places, slots = np.nonzero((codes[rows] < 0) & (new >= 0))
+            codes[rows[places], slots] = new[places, slots]
             flat(self._settled[name])[rows[places], slots] = True
             self.filled += len(places)
+
+
+def _sure_codes(probs: Array, least: float) -> Array:
+    return np.where(probs.max(axis=-1) >= least, probs.argmax(axis=-1), MISSING)

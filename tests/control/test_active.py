@@ -154,3 +154,20 @@ def test_bad_input_is_named():
     with pytest.raises(InputError, match="batch must be a positive integer"):
         ActiveLearner(batch=0)
     assert not ActiveLearner().step(pool[:0], oracle(truth))
+
+
+@pytest.mark.parametrize("slots", [12, 330])
+def test_a_class_with_one_solution_among_very_many_is_not_ruled_out(slots):
+    """One labelling in 10 ** slots is blank. At 330, that share is below the smallest float."""
+    knowledge = nm.Knowledge(
+        {"digit": {"shape": [slots], "classes": range(10)}, "blank": {"classes": [0, 1]}},
+        {"empty": "(blank == 1) == all(d == 0 for d in digit)"},
+    )
+    truth = {"digit": np.zeros((1, slots), int), "blank": np.ones(1, int)}
+    # The model leans against blank just enough to make that the slot most in doubt.
+    logits = {"digit": 9 * np.eye(10)[truth["digit"]], "blank": np.array([[5.0, 0.0]])}
+    pool = nm.Predictions.from_logits(logits, knowledge=knowledge)
+    learner = ActiveLearner()
+    learner.step(pool, lambda question: truth[question.head][question.index])
+    assert all(learner.labels[name].tolist() == truth[name].tolist() for name in truth)
+    assert (learner.asked, learner.filled) == (1, slots)
