@@ -1,10 +1,11 @@
 """`Trust` as a strategy for each of Flower's two interfaces.
 
 Importing this turns Flower's telemetry and update checks off, unless the environment already says
-otherwise. Flower reads those settings when it is first imported.
+otherwise, whether Flower was imported before it or not.
 """
 
 import os
+import sys
 
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from neurometa.control.evaluations import Evaluation, sound_evaluations
 from neurometa.control.trust import Trust
 from neurometa.control.updates import Arrays
 
@@ -24,6 +26,10 @@ except ImportError as error:
     raise ImportError(
         "Federated training needs Flower: install neurometa with its `federated` extra."
     ) from error
+
+# Flower copies this setting as it loads, which may have been earlier. The module has had two names.
+for _name in {"flwr.supercore.telemetry", "flwr.common.telemetry"} & sys.modules.keys():
+    vars(sys.modules[_name])["FLWR_TELEMETRY_ENABLED"] = os.environ["FLWR_TELEMETRY_ENABLED"]
 
 
 class TrustStrategy(FedAvg):
@@ -66,6 +72,21 @@ class TrustStrategy(FedAvg):
         if self.trust.stopped and server_round > self.trust.rounds:
             return []
         return super().configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[app.Message]
+    ) -> app.MetricRecord | None:
+        answered, _ = self._check_and_log_replies(replies, is_train=False, validate=False)
+        contents = {reply.metadata.src_node_id: reply.content for reply in answered}
+        evaluations = {node: self._evaluation(content) for node, content in contents.items()}
+        sound = [contents[n] for n in sound_evaluations(evaluations, self.trust, server_round)]
+        return self.evaluate_metrics_aggr_fn(sound, self.weighted_by_key) if sound else None
+
+    def _evaluation(self, content: app.RecordDict) -> Evaluation | str:
+        if len(content.metric_records) != 1:
+            return "it must hold one MetricRecord"
+        (metrics,) = content.metric_records.values()
+        return Evaluation(metrics, metrics.get(self.weighted_by_key))
 
     def _update(self, content: app.RecordDict) -> tuple[Arrays, Any]:
         if len(content.array_records) != 1 or len(content.metric_records) != 1:
@@ -113,6 +134,20 @@ class LegacyTrustStrategy(server.strategy.FedAvg):
         if self.trust.stopped and server_round > self.trust.rounds:
             return []
         return super().configure_evaluate(server_round, parameters, client_manager)
+
+    def aggregate_evaluate(
+        self, server_round: int, results: list[Any], failures: list[Any]
+    ) -> tuple[float | None, dict[str, Any]]:
+        evaluations = {client.cid: self._evaluation(result) for client, result in results}
+        sound = set(sound_evaluations(evaluations, self.trust, server_round))
+        kept = [(client, result) for client, result in results if client.cid in sound]
+        return super().aggregate_evaluate(server_round, kept, failures)
+
+    def _evaluation(self, result: common.EvaluateRes) -> Evaluation:
+        # Without a function to aggregate them, a client's other metrics are never read.
+        others = result.metrics if self.evaluate_metrics_aggregation_fn else {}
+        metrics = {f"metrics.{name}": value for name, value in others.items()}
+        return Evaluation({"loss": result.loss, **metrics}, result.num_examples)
 
     @staticmethod
     def _update(result: common.FitRes) -> tuple[Arrays, Any]:

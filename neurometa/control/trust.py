@@ -131,7 +131,7 @@ class Trust:
             try:
                 if isinstance(update, str):
                     raise InputError(update)
-                usable[client] = checked_update(Update(*update), model)
+                usable[client] = checked_update(update, model)
             except InputError as fault:
                 self._rate(client, "dropped", str(fault))
         return usable

@@ -23,16 +23,27 @@ class Update(NamedTuple):
     examples: Any
 
 
-def checked_update(update: Update, model: Arrays) -> Update:
-    """The update in the model's layout and types, or an error that says what is wrong with it."""
-    examples = update.examples
-    if not isinstance(examples, int | float | np.number) or not 0 < examples < 1e18:
+def checked_examples(examples: Any) -> float:
+    if not isinstance(examples, int | float | np.integer | np.floating) or not 0 < examples < 1e18:
         raise InputError(f"it claims {examples!r} examples")
-    for name in sorted(update.arrays.keys() ^ model.keys()):
+    return float(examples)
+
+
+def checked_update(update: Any, model: Arrays) -> Update:
+    """The update in the model's layout and types, or an error that says what is wrong with it."""
+    if not isinstance(update, tuple | list) or len(update) != len(Update._fields):
+        raise InputError("its update is not a pair of (arrays, examples)")
+    sent, examples = update[0], checked_examples(update[1])
+    if not isinstance(sent, Mapping):
+        raise InputError(f"its arrays are a {type(sent).__name__}, not a mapping from their names")
+    for name in sorted(sent.keys() ^ model.keys(), key=str):
         raise InputError(f"the array {name!r} is {'missing' if name in model else 'unknown'}")
     arrays = {}
     for name, own in model.items():
-        array = np.asarray(update.arrays[name])
+        try:
+            array = np.asarray(sent[name])
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"the array {name!r} could not be read: {error}") from error
         if array.shape != own.shape or array.dtype.kind not in "fiub":
             raise InputError(
                 f"the array {name!r} holds {array.dtype} of shape {array.shape}, "
@@ -42,17 +53,22 @@ def checked_update(update: Update, model: Arrays) -> Update:
             arrays[name] = array.astype(own.dtype, copy=False)
         if not (np.isfinite(array).all() and np.isfinite(arrays[name]).all()):
             raise InputError(f"the array {name!r} is not finite")
-    return Update(arrays, float(examples))
+    return Update(arrays, examples)
 
 
 def average(models: Sequence[Arrays], weights: Array) -> dict[str, Array]:
-    """The weighted mean of each array, in its own type. Counters are rounded."""
-    result = {}
+    """The weighted mean of each array of floats, and the lower median of any other.
+
+    Counters are no part of an update's distance, so nothing else keeps a wild one out.
+    """
+    result, shares = {}, weights / weights.sum()
     for name, first in models[0].items():
-        mean = sum(
-            share * m[name] for share, m in zip(weights / weights.sum(), models, strict=True)
-        )
-        result[name] = np.asarray(mean if first.dtype.kind == "f" else np.rint(mean), first.dtype)
+        arrays = [model[name] for model in models]
+        if first.dtype.kind == "f":
+            merged = sum(share * array for share, array in zip(shares, arrays, strict=True))
+        else:
+            merged = np.sort(arrays, axis=0)[(len(arrays) - 1) // 2]
+        result[name] = np.asarray(merged, first.dtype)
     return result
 
 

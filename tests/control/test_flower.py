@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -137,9 +138,56 @@ def test_the_message_strategy(monkeypatch):
     assert calls.count(("evaluate", 0)) == 4
 
 
-def test_telemetry_and_update_checks_are_off_before_flower_loads():
+def test_bad_evaluations_are_dropped_by_the_message_strategy(monkeypatch, caplog):
+    from flwr.app import Message, MetricRecord, RecordDict
+    from flwr.supercore.task_identity import TaskIdentity
+
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(TaskIdentity, name, 1)
+
+    def reply(node, metrics):
+        content = RecordDict({} if metrics is None else {"metrics": MetricRecord(metrics)})
+        return Message(content, reply_to=Message(RecordDict(), node, "evaluate"))
+
+    bad = [None, {"loss": 1.0}, {"num-examples": 5}, {"num-examples": 0, "loss": 1.0}]
+    bad += [{"num-examples": 5, "loss": loss} for loss in (np.nan, [1.0, 2.0])]
+    good = [
+        {"num-examples": count, "loss": loss} for count, loss in [(10, 1.0), (30, 3.0), (9, 99.0)]
+    ]
+    replies = [reply(node, metrics) for node, metrics in enumerate([*bad, *good], start=100)]
+    strategy = nm.control.TrustStrategy()
+    strategy.trust.excluded.add(108)
+    assert dict(strategy.aggregate_evaluate(1, replies)) == {"loss": 2.5}
+    assert all(f"client {node} was dropped" in caplog.text for node in range(100, 106))
+    assert strategy.aggregate_evaluate(2, replies[:2]) is None
+
+
+def test_bad_evaluations_are_dropped_by_the_legacy_strategy(caplog):
+    status = flwr.common.Status(flwr.common.Code.OK, "")
+    sent = {
+        "nan": (np.nan, 10, {"right": 1}),
+        "empty": (1.0, 0, {"right": 1}),
+        "bare": (9.0, 10, {}),
+        "excluded": (99.0, 10, {"right": 1}),
+        "a": (1.0, 10, {"right": 4}),
+        "b": (3.0, 30, {"right": 5}),
+    }
+    results = [
+        (SimpleNamespace(cid=c), flwr.common.EvaluateRes(status, *r)) for c, r in sent.items()
+    ]
+    strategy = nm.control.LegacyTrustStrategy(
+        evaluate_metrics_aggregation_fn=lambda each: {"right": sum(m["right"] for _, m in each)}
+    )
+    strategy.trust.excluded.add("excluded")
+    assert strategy.aggregate_evaluate(1, results, []) == (2.5, {"right": 9})
+    assert "client nan was dropped, because the metric 'loss' is not finite" in caplog.text
+    assert strategy.aggregate_evaluate(2, results[:2], []) == (None, {})
+
+
+@pytest.mark.parametrize("first", ["os", "os, flwr"])
+def test_telemetry_and_update_checks_are_off_whichever_loads_first(first):
     code = (
-        "import os; from neurometa.control import TrustStrategy;"
+        f"import {first}; from neurometa.control import TrustStrategy;"
         "from flwr.supercore import telemetry;"
         "print(telemetry.FLWR_TELEMETRY_ENABLED, os.environ['FLWR_DISABLE_UPDATE_CHECK'])"
     )

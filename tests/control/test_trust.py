@@ -147,3 +147,26 @@ def test_bad_options_are_named():
         Trust(price=0.01)
     with pytest.raises(InputError, match="memory must be between"):
         Trust(memory=1)
+
+
+@pytest.mark.parametrize(
+    ("update", "reason"),
+    [
+        (None, "not a pair"),
+        ((MODEL, 10, {}), "not a pair"),
+        ((list(MODEL.values()), 10), "are a list, not a mapping"),
+        ((MODEL | {"w": [[1], [1, 2]]}, 10), "'w' could not be read"),
+        ((MODEL | {3: 1, "x": 2}, 10), "3 is unknown"),
+    ],
+)
+def test_an_update_of_the_wrong_form_is_dropped(update, reason):
+    trust, good = Trust(), sound(np.random.default_rng(0))
+    assert np.array_equal(trust.aggregate(MODEL, {"good": good, "bad": update})["w"], good[0]["w"])
+    assert story(trust) == [(1, "bad", "dropped")]
+    assert reason in trust.events[0].reason
+
+
+def test_one_client_cannot_move_an_array_of_integers():
+    updates = {n: ({"w": np.int32([v, -v])}, 10) for n, v in enumerate([10**9, 1, 2, 3, 4])}
+    merged = Trust().aggregate({"w": np.zeros(2, np.int32)}, updates)["w"]
+    assert (merged.tolist(), merged.dtype) == ([3, -3], np.int32)
