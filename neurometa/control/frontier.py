@@ -16,6 +16,8 @@ from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
 
 _THRESHOLDS = np.linspace(0, 1, 41)
+# The price is set on a sample, so even rows like it cost a little more or less than the budget.
+_BUDGET_SLACK = 1.05
 
 
 class Point(NamedTuple):
@@ -48,10 +50,13 @@ class Frontier:
     rival: str
     comparison: Comparison
     """Against the best fixed mode, `rival`. Its interval allows for having picked the best."""
+    over_budget: bool
+    """Whether the cost is shown to be clearly above the budget. A lead then proves nothing."""
 
     @property
     def verdict(self) -> Verdict:
-        return self.comparison.verdict
+        verdict = self.comparison.verdict
+        return "unproven" if self.over_budget and verdict == "helps" else verdict
 
     @property
     def pays(self) -> bool:
@@ -63,11 +68,12 @@ class Frontier:
         """The finding, in one sentence."""
         is_ahead = self.comparison.after > self.comparison.before
         finding = "pays" if self.pays else "is not shown to pay" if is_ahead else "does not pay"
+        excess = f", and is over its budget of {self.budget:.3g}" if self.over_budget else ""
         own, rival = self.controller, self.fixed[self.rival]
         return (
-            f"The controller {finding} for its overhead: {self.metric} {own.score:.4f} at a cost "
-            f"of {own.cost:.3g} a row ({self.overhead:.3g} of it overhead), against "
-            f"{rival.score:.4f} at {rival.cost:.3g} for always running `{self.rival}`."
+            f"The controller {finding} for its overhead{excess}: {self.metric} {own.score:.4f} "
+            f"at a cost of {own.cost:.3g} a row ({self.overhead:.3g} of it overhead), against "
+            f"{rival.score:.4f} at {rival.cost:.3g} for always running {self.rival!r}."
         )
 
     def to_html(self, path: PathLike) -> None:
@@ -147,6 +153,7 @@ def measure(
         points[each] = Point(float(costs.mean()), _mean(trial, scores))
         if each == level:
             worth = scores - (price or 0) * costs
+            spent = costs
             ran = dict(zip(plan.modes, (route.order > 0).mean(axis=0).tolist(), strict=True))
 
     fixed = baselines.fixed_costs
@@ -169,6 +176,16 @@ def measure(
         thresholds,
         rival,
         comparison,
+        budget is not None and _exceeds(spent, _BUDGET_SLACK * budget, dearest, trial, delta),
+    )
+
+
+def _exceeds(costs: Array, limit: float, dearest: float, trial: Trial, delta: float) -> bool:
+    """Whether the mean cost is shown to be above the limit."""
+    if costs.mean() <= limit:
+        return False
+    return bool(
+        mean_interval(costs - limit, np.ones(len(costs)), trial.groups, dearest, delta)[0] > 0
     )
 
 

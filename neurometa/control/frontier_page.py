@@ -25,13 +25,13 @@ def page_of(report: "Frontier") -> Page:
     evidence = (
         f"On {report.comparison.rows:,} rows that chose nothing, its lead in "
         f"{report.comparison.metric} over the best fixed mode{among} is between {low:+.4f} and "
-        f"{high:+.4f}, each side at {report.comparison.delta:g}."
+        f"{high:+.4f}. Each bound holds with {100 * (1 - report.comparison.delta):g}% confidence."
     )
     figures = [
-        (report.metric, f"{own.score:.4f}"),
-        ("cost of a row", f"{own.cost:.3g}"),
-        (f"{report.metric} of {report.rival}", f"{rival.score:.4f}"),
-        (f"cost of {report.rival}", f"{rival.cost:.3g}"),
+        (f"controller: {report.metric}", f"{own.score:.4f}"),
+        ("controller: cost of a row", f"{own.cost:.3g}"),
+        (f"always {report.rival}: {report.metric}", f"{rival.score:.4f}"),
+        (f"always {report.rival}: cost of a row", f"{rival.cost:.3g}"),
     ]
     section = Section(
         "The frontier",
@@ -56,7 +56,7 @@ def _against_thresholds(report: "Frontier") -> str:
 def _chart(report: "Frontier") -> Chart:
     best = max(report.fixed.values(), key=lambda point: point.score)
     reach = _REACH * max(best.cost, report.controller.cost)
-    fixed = {name: point for name, point in report.fixed.items() if point.cost <= reach}
+    others = {n: p for n, p in report.fixed.items() if p.cost <= reach and n != report.rival}
 
     def series(name: str, points: Iterable["Point"], style: Any, labels: Any = ()) -> Series:
         shown = [point for point in points if point.cost <= reach]
@@ -65,17 +65,14 @@ def _chart(report: "Frontier") -> Chart:
     lines = [
         series("controller, at each price", report.curve, "line"),
         *(series(f"threshold, {name}", each, "dashed") for name, each in report.thresholds.items()),
-        series("fixed modes", fixed.values(), "points", list(fixed)),
         series("controller, as set", [report.controller], "points"),
+        series(f"always {report.rival}", [report.fixed[report.rival]], "points"),
     ]
-    is_share = all(point.score >= 0 for point in report.fixed.values())
-    return Chart(
-        f"Cost against {report.metric}",
-        "cost of a row",
-        report.metric,
-        lines,
-        percent=(False, is_share),
-    )
+    if others:
+        title = "other fixed modes" if len(others) > 1 else f"always {next(iter(others))}"
+        lines.append(series(title, others.values(), "points", list(others)))
+    title = f"Cost against {report.metric}"
+    return Chart(title, "cost of a row", report.metric, lines, percent=(False, False))
 
 
 def _modes(report: "Frontier") -> Grid:

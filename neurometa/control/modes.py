@@ -39,6 +39,7 @@ class Mode:
     def __post_init__(self) -> None:
         if isinstance(self.run, type) or not (self.is_reasoner or callable(self.run)):
             raise InputError(f"A mode runs a function or a reasoner, not {self.run!r}.")
+        require_cues(self.cues)
         if self.cost is not None:
             require_amount("A mode's cost", self.cost)
         if self.reads is not None and not self.is_reasoner:
@@ -102,8 +103,17 @@ def require_amount(name: str, value: float) -> None:
         raise InputError(f"{name} must be a finite number that is not negative, not {value!r}.")
 
 
+def require_cues(cues: object) -> None:
+    if not isinstance(cues, Sequence):
+        raise InputError(f"`cues` must be a list of cues, not {cues!r}.")
+
+
 def take(inputs: Any, rows: Array) -> Any:
     """Some rows of an array, a tensor, a DataFrame or Predictions; of anything else, as a list."""
+    if isinstance(inputs, Mapping):
+        raise InputError(
+            "The inputs must be rows, not a dict: pass an array, a DataFrame or a list of rows."
+        )
     if isinstance(inputs, LazyRows):
         return take(inputs.source, inputs.positions[rows])
     if hasattr(inputs, "iloc"):

@@ -1,6 +1,6 @@
 """A fitted controller at work: live modes in, one Outcome out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,13 +12,15 @@ from neurometa.control.modes import INPUTS, Mode, cue_scores, signals_of, take
 from neurometa.control.planning import Plan
 from neurometa.control.regression import Curves
 from neurometa.control.routing import Route, follow
-from neurometa.errors import InputError
+from neurometa.errors import InputError, suggest
 from neurometa.explanation import Note, Reason
 from neurometa.outcome import REPAIRED, Outcome
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, flat, to_numpy
 from neurometa.support.rows import LazyRows
 from neurometa.tuning.schema import Schema
+
+_RAN = "controller.ran."
 
 Replay: TypeAlias = Callable[[str, Array], Outcome]
 """Stands in for the modes: the outcome that one of them gave on some rows."""
@@ -48,8 +50,11 @@ class Routed(Outcome):
 
     def ran(self, mode: str) -> Array:
         """Whether a mode ran on each row."""
-        never = np.zeros(len(self), bool)
-        return np.asarray(self.predictions.context.get(f"controller.ran.{mode}", never))
+        context = self.predictions.context
+        if f"{_RAN}{mode}" not in context:
+            modes = [name.removeprefix(_RAN) for name in context if name.startswith(_RAN)]
+            raise InputError(f"There is no mode {mode!r}. {suggest(mode, modes)}")
+        return np.asarray(context[f"{_RAN}{mode}"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +109,7 @@ class Router:
     def _nothing(self) -> Routed:
         none = np.empty(0)
         route = Route(np.empty((0, 0), int), none.astype(int), none, none, none)
-        return _routed(Outcome.unchanged(self.blank), (), route)
+        return _routed(Outcome.unchanged(self.blank), self.modes, (), route)
 
 
 @dataclass(eq=False)
@@ -166,7 +171,7 @@ class _Call:
             outcome = outcome.patched(rows[is_believed], answer[is_believed])
         changed = Outcome.from_codes(base, outcome.codes).status_codes
         status = np.where(outcome.status_codes <= REPAIRED, changed, outcome.status_codes)
-        return _routed(replace(outcome, status_codes=status), names, route)
+        return _routed(replace(outcome, status_codes=status), self.router.modes, names, route)
 
 
 def path_to(modes: Mapping[str, Mode], name: str) -> tuple[str, ...]:
@@ -221,8 +226,10 @@ def _merged(parts: list[tuple[Array, Predictions]]) -> Predictions:
     )
 
 
-def _routed(outcome: Outcome, names: tuple[str, ...], route: Route) -> Routed:
-    record = {f"controller.ran.{name}": route.order[:, i] > 0 for i, name in enumerate(names)}
+def _routed(outcome: Outcome, modes: Iterable[str], names: tuple[str, ...], route: Route) -> Routed:
+    """Of all the `modes`, the route covers those in `names`."""
+    record = {_RAN + name: np.zeros(len(outcome), bool) for name in modes}
+    record |= {_RAN + name: route.order[:, i] > 0 for i, name in enumerate(names)}
     record["controller.mode"] = np.array(names, dtype=str)[route.believed]
     record |= {"controller.cost": route.cost, "controller.denied": route.denied}
     values: dict[str, Any] = {each.name: getattr(outcome, each.name) for each in fields(outcome)}

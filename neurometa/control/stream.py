@@ -1,5 +1,6 @@
 """Stream: a budget that is tracked from batch to batch."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,9 @@ class Stream:
             outcome = self._routed(inputs)
         self.rows += len(outcome)
         self.spent += float(outcome.cost.sum())
+        # A sum of costs can round to just above the product that it equals.
+        if math.isclose(self.spent, allowance := self.budget * self.rows, rel_tol=1e-12):
+            self.spent = min(self.spent, allowance)
         return outcome
 
     def _routed(self, inputs: Any) -> Routed:

@@ -226,7 +226,10 @@ def test_the_report_draws_the_frontier(priced, tmp_path):
     assert str(report).startswith("The controller pays for its overhead")
     report.to_html(tmp_path / "frontier.html")
     page = (tmp_path / "frontier.html").read_text("utf-8")
-    assert all(part in page for part in ("<svg", "fixed modes", "threshold, small → large"))
+    assert all(
+        part in page
+        for part in ("<svg", "always small", "always large", "threshold, small → large")
+    )
 
 
 def test_costs_as_the_metric_scale_with_the_price():
@@ -319,3 +322,32 @@ def test_the_package_loads_neither_flower_nor_torch():
         "print(sorted({'flwr', 'torch', 'sklearn', 'scipy'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_lead_that_was_bought_over_the_budget_does_not_pay():
+    controller, made, truth = small_and_large(budget=3)
+    assert (controller.report.pays, controller.report.over_budget) == (True, False)
+    hard = NEW[np.argsort(made["small"].predictions.confidence()[NEW])[:600]]
+    report = controller.audit(hard, truth[hard])
+    assert report.controller.cost > 6
+    assert (report.comparison.verdict, report.verdict, report.pays) == ("helps", "unproven", False)
+    assert "over its budget of 3" in report.summary
+
+
+def test_a_mode_that_never_ran_is_told_from_one_that_does_not_exist():
+    truth, made = models(rows=600, small=2.2, large=4.0)
+    modes = {"small": Mode(made["small"], 1), "large": Mode(made["large"], 10)}
+    with pytest.warns(NeurometaWarning):
+        controller = Controller(modes, price=1).fit(np.arange(600), truth)
+    for rows in (0, 5):
+        outcome = controller(np.arange(rows))
+        assert outcome.ran("large").tolist() == [False] * rows
+        with pytest.raises(InputError, match="Did you mean 'large'"):
+            outcome.ran("lrage")
+
+
+def test_a_dict_of_inputs_and_a_lone_cue_are_refused():
+    with pytest.raises(InputError, match="not a dict"):
+        Controller({"a": Mode(answer, 1)}, price=1).fit({"x": np.arange(30)}, np.arange(30) % 3)
+    with pytest.raises(InputError, match="must be a list"):
+        Mode(answer, 1, cues=cues.Margin())

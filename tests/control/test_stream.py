@@ -50,3 +50,13 @@ def test_when_rows_get_harder_the_budget_goes_to_the_hardest(budgeted):
 def test_a_price_has_no_stream():
     with pytest.raises(InputError, match="tracks a budget"):
         Controller({}, price=1).stream()
+
+
+def test_rounding_does_not_overdraw_a_budget_that_is_spent_exactly():
+    truth, made = models(rows=300, small=2.0)
+    controller = Controller({"small": Mode(made["small"], 0.1)}, budget=0.1, require_proof=False)
+    stream = controller.fit(np.arange(300), truth).stream()
+    for rows in np.split(np.arange(120), 40):
+        stream(rows)
+        assert stream.spent <= stream.budget * stream.rows
+    assert stream.spent == pytest.approx(12)
