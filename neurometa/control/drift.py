@@ -11,7 +11,8 @@ import numpy as np
 from neurometa.checks import broken_rules
 from neurometa.contracts import Cue, checked_score, fitted_copy, name_of, unmet_need
 from neurometa.control.martingale import Gambler, Ranks
-from neurometa.corrector import Corrector
+from neurometa.control.modes import require_cues
+from neurometa.corrector import Corrector, Fit
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.errors import InputError, NotFittedError, require_probability
 from neurometa.predictions import Predictions
@@ -73,7 +74,10 @@ class _Watch:
     ranks: list[Ranks]
     gambler: Gambler
     rng: np.random.Generator
-    last_groups: Array | None = None
+    corrector: Corrector | None
+    fit: Fit | None
+    """What that corrector's `fitted` was when the stream began."""
+    last_group: Any = None
 
 
 @dataclass(eq=False)
@@ -82,7 +86,8 @@ class DriftMonitor:
 
     If the stream is exchangeable with the reference rows, the chance that it ever raises an alarm
     is at most `false_alarms`, however long it runs. Memory does not grow. It keeps state, so use
-    one for each stream, and pickle it to carry on later.
+    one for each stream, and pickle it to carry on later. It then holds a copy of the corrector:
+    serve that, or set `monitor.corrector` to the one that you serve.
 
     Args:
         corrector: A fitted corrector. Its cues are watched, and an alarm marks its verdict stale.
@@ -109,6 +114,7 @@ class DriftMonitor:
         Labels are needed only for `cues` that learn from them.
         """
         require_probability("false_alarms", self.false_alarms)
+        require_cues(self.cues)
         schema = self.corrector.fitted.schema if self.corrector else Schema.of(reference)
         reference = schema.conform(reference)
         cues, rows = self._fitted_cues(reference, labels)
@@ -123,6 +129,8 @@ class DriftMonitor:
             [Ranks.of(values[typical], values[earlier]) for values in columns.values()],
             Gambler(np.array([1 / (len(sizes) * sizes[family]) for family, _ in columns])),
             np.random.default_rng(self.seed),
+            self.corrector,
+            self.corrector.fitted if self.corrector else None,
         )
         self.rows, self.alarm = 0, None
         return self
@@ -134,17 +142,31 @@ class DriftMonitor:
         """
         if self.watch_ is None:
             raise NotFittedError("This DriftMonitor is not fitted: call `fit(reference)`.")
+        self._require_same_fit(self.watch_)
         if self.alarm is None and len(predictions):
             self.alarm = self._first_alarm(self.watch_, predictions)
-            if self.alarm and self.corrector:
-                self.corrector.mark_stale(str(self.alarm))
+        if self.alarm and self.corrector and self.corrector.stale is None:
+            self.corrector.mark_stale(str(self.alarm))
         self.rows += len(predictions)
         return self.alarm
 
+    def _require_same_fit(self, watch: _Watch) -> None:
+        """An alarm speaks only of the fit that the stream began with, or of a copy of it."""
+        if self.corrector is None:
+            return
+        fit, is_reassigned = self.corrector.fitted, self.corrector is not watch.corrector
+        if is_reassigned and (watch.fit is None or fit.comparison == watch.fit.comparison):
+            watch.corrector, watch.fit = self.corrector, fit
+        if fit is not watch.fit:
+            raise InputError(
+                "The corrector was fitted anew since this monitor was: call "
+                "`monitor.fit(reference)` with its new rows."
+            )
+
     def _first_alarm(self, watch: _Watch, predictions: Predictions) -> Alarm | None:
         columns = watch.signals(predictions)
-        rows = _first_of_groups(predictions, watch.last_groups)
-        watch.last_groups = predictions.groups
+        rows = _first_of_groups(predictions, watch.last_group)
+        watch.last_group = None if predictions.groups is None else predictions.groups[-1]
         for some in chunks(len(rows), len(columns) * _CELLS_PER_SIGNAL):
             ties = watch.rng.random((len(rows[some]), len(columns)))
             steps = zip(watch.ranks, columns.values(), ties.T, strict=True)
@@ -174,9 +196,10 @@ class DriftMonitor:
         return cues, rows
 
 
-def _first_of_groups(predictions: Predictions, seen: Array | None) -> Array:
-    """The rows that stand for their groups, leaving out groups that were `seen`."""
+def _first_of_groups(predictions: Predictions, last_group: Any) -> Array:
+    """The rows that stand for their groups, but for one that carries on the last batch's last."""
     if predictions.groups is None:
         return np.arange(len(predictions))
-    groups, first = np.unique(predictions.groups, return_index=True)
-    return np.sort(first if seen is None else first[~np.isin(groups, seen)])
+    first = np.sort(np.unique(predictions.groups, return_index=True)[1])
+    carries_on = last_group is not None and predictions.groups[0] == last_group
+    return first[1:] if carries_on else first

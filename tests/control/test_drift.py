@@ -132,9 +132,50 @@ def test_bad_input_is_named():
         DriftMonitor().update(predictions)
     with pytest.raises(InputError, match="false_alarms must be between"):
         DriftMonitor(false_alarms=0).fit(predictions)
+    with pytest.raises(InputError, match="must be a list"):
+        DriftMonitor(cues=cues.Margin()).fit(predictions)
     with pytest.raises(InputError, match="Cannot split 1 rows"):
         DriftMonitor().fit(predictions[0])
     with pytest.raises(InputError, match="nothing to watch"):
         DriftMonitor().fit(nm.Predictions.from_labels(np.arange(100)))
     with pytest.raises(InputError, match="shape"):
         DriftMonitor().fit(predictions).update(nm.Predictions.from_logits(np.eye(5)))
+
+
+def test_group_ids_may_start_again_in_each_batch():
+    rng, groups = np.random.default_rng(0), np.arange(100) // 2
+    monitor = DriftMonitor().fit(read_digits(500, 4.0, rng)[0])
+    assert monitor.update(read_digits(100, 4.0, rng, groups=groups)[0]) is None
+    assert monitor.update(read_digits(100, 1.0, rng, groups=groups)[0]) is not None
+
+
+@pytest.fixture
+def watched():
+    rng = np.random.default_rng(0)
+    reference, labels = read_digits(600, 3.0, rng)
+    corrector = nm.Corrector(cues.Violation(SUMS), reasoners.MostProbable(SUMS))
+    return DriftMonitor(corrector.fit(reference, labels)).fit(reference), rng
+
+
+def test_after_a_restart_the_alarm_reaches_the_corrector_that_is_served(watched, tmp_path):
+    monitor, rng = watched
+    monitor.corrector.save(tmp_path / "corrector.zip")
+    monitor = pickle.loads(pickle.dumps(monitor))
+    # The second time round, the alarm is older than the corrector that is loaded.
+    for _ in range(2):
+        monitor.corrector = served = nm.Corrector.load(tmp_path / "corrector.zip")
+        with pytest.warns(NeurometaWarning, match="stale"):
+            monitor.update(read_digits(200, 1.0, rng)[0])
+        assert served.stale == str(monitor.alarm)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_old_monitor_does_not_mark_a_fresh_verdict(watched, in_place):
+    monitor, rng = watched
+    recent, labels = read_digits(600, 2.2, rng)
+    corrector = monitor.corrector if in_place else pickle.loads(pickle.dumps(monitor.corrector))
+    monitor.corrector = corrector.fit(recent, labels)
+    with pytest.raises(InputError, match="fitted anew"):
+        monitor.update(recent)
+    assert monitor.fit(recent).update(read_digits(300, 2.2, rng)[0]) is None
+    assert corrector.stale is None
