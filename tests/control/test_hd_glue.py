@@ -144,3 +144,16 @@ def test_bad_input_is_named(rows):
             mistake()
     with pytest.raises(NotFittedError):
         reasoners.HDGlue(NAMES).repair(predictions)
+
+
+def test_a_new_class_is_answered_only_where_the_head_has_it(rows):
+    glue, newts = glue_of(rows, ["a"]), {"a": np.full((20, 16), 3.0)}
+    narrow, wide = (
+        nm.Predictions.from_logits(np.zeros((20, len(classes))), classes=classes, context=newts)
+        for classes in (CLASSES, [*CLASSES, "newt"])
+    )
+    with pytest.raises(InputError, match="newt"):
+        glue.add_rows(narrow, ["newt"] * 20)
+    glue.add_rows(wide, ["newt"] * 20)
+    assert set(glue.repair(wide).labels["label"]) == {"newt"}
+    assert "newt" not in set(glue.repair(narrow).labels["label"])
