@@ -186,7 +186,7 @@ class Batch:
     @property
     def is_labelled(self) -> Array:
         """The slots of the model's own heads, as opposed to those of the soft rules."""
-        is_labelled = self.layout.is_scored.copy()
+        is_labelled: Array = self.layout.is_scored.copy()
         is_labelled[self.layout.slots.get(SOFT, slice(0))] = False
         return is_labelled
 
