@@ -4,7 +4,7 @@ Three tasks: a digit that is missing from an order, a chess piece, and a new kin
 """
 
 import argparse
-from itertools import product
+from itertools import combinations, product
 
 import networkx as nx
 import numpy as np
@@ -70,7 +70,8 @@ def less_than():
             "UP_TO": {word: known[: at + 1] for at, word in enumerate(known)},
             "FROM": {word: known[at:] for at, word in enumerate(known)},
         },
-        rules={"order": "less == (digit[0] != digit[1] and digit[1] in FROM[digit[0]])"},
+        tables={"below": list(combinations(known, 2))},
+        rules={"order": "less == table(digit, below)"},
     )
     conditions = [
         Condition("digit[{at}] == {new}", at=[0, 1]),
@@ -99,7 +100,8 @@ def chess():
         "any(square[r, c] == {new} and used[r, c] and used[r + {down}, c + {right}] for r in "
         "range(3) for c in range(3) if 0 <= r + {down} < 3 and 0 <= c + {right} < 3)"
     )
-    attacks = attack.format(new="piece", down="down", right="right")
+    one_move = attack.format(new="piece", down="down", right="right")
+    attacks = f"any({one_move} for piece, down, right in MOVES)"
     knowledge = nm.Knowledge(
         heads={
             "square": {"shape": [3, 3], "classes": names[1:]},
@@ -107,7 +109,7 @@ def chess():
             "safe": {"classes": [False, True], "given": True},
         },
         constants={"MOVES": [[piece, *step] for piece in names[1:] for step in moves[piece]]},
-        rules={"attacks": f"safe != any({attacks} for piece, down, right in MOVES)"},
+        rules={"safe": f"implies(safe, not {attacks})", "unsafe": f"implies(not safe, {attacks})"},
     )
     relation = ("{new}", "moves", "({down}, {right})")
     conditions = [Condition(attack, relation, down=[r], right=[c]) for r, c in steps]

@@ -21,7 +21,7 @@ from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array, flat
 
 _ROW_SECONDS = 1.0
-_CLEAR_SHARE = 0.8
+_DOUBTFUL_SHARE = 0.1
 # Enough rows to rank the classes that another might join.
 _HEIR_ROWS = 400
 
@@ -101,17 +101,21 @@ class Refinement:
         return [*([others[new.argmin()]] if others else []), int(old.argmin())]
 
     def _clear_rows(self, logits: Array) -> Array:
-        """All but the rows in which old classes are most easily mistaken for one another.
+        """The rows that hold none of the most doubtful inputs of a class. New classes count as one.
 
-        Misread rows show combinations that never occur, and nothing contradicts a rule about those.
+        Misread rows speak against true rules, and for rules about combinations that never occur.
         """
         from scipy.special import softmax
 
-        doubt = 1 - softmax(logits[:, : self.known], axis=1).max(axis=1)
-        doubt[logits.argmax(axis=1) >= self.known] = 0
-        by_slot = np.append(doubt, 0)[np.hstack([flat(each) for each in self.slots.index.values()])]
-        worst = by_slot.max(axis=1)
-        return np.flatnonzero(worst <= np.quantile(worst, _CLEAR_SHARE))
+        old, new = np.hsplit(softmax(logits, axis=1), [self.known])
+        probs = np.column_stack([old, new.sum(axis=1)])
+        codes, confidence = probs.argmax(axis=1), probs.max(axis=1)
+        is_doubtful = np.zeros(len(codes), dtype=bool)
+        for code in np.unique(codes):
+            own = confidence[codes == code]
+            is_doubtful[codes == code] = own < np.quantile(own, _DOUBTFUL_SHARE)
+        index = np.hstack([flat(each) for each in self.slots.index.values()])
+        return np.flatnonzero(~(is_doubtful[index] & (index >= 0)).any(axis=1))
 
     def _theory(self, logits: Array, rows: Array, alive: list[int]) -> Theory:
         classes = [self._classes[code] for code in alive]
