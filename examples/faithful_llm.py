@@ -63,7 +63,7 @@ def main():
     else:
         model = LanguageModel.load(options.model or "HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS)
         language.add_adapter(model, last_layers=8)
-        supervised, rl = Schedule(60, 16, 1e-3), Schedule(20, 32, 1e-4)
+        supervised, rl = Schedule(60, 16, 1e-3), Schedule(20, 32, 3e-4)
         tested, pool, chosen = 200, 768, 80
 
     questions = language.arithmetic_questions(tested + pool)

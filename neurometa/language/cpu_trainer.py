@@ -12,7 +12,7 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 from neurometa.language.decoding import completion_logits, continue_prompts
 
 
-class CPUTrainer(GRPOTrainer):
+class CPUTrainer(GRPOTrainer):  # type: ignore[misc]
     """With an accelerator, or any setting that the shortcuts do not cover, it is GRPOTrainer."""
 
     @property

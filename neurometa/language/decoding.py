@@ -57,7 +57,9 @@ def continue_prompts(
         if not goes_on.any():
             break
         unfinished = unfinished[goes_on]
-        branches, rows = torch.stack([rows, chosen], 1)[goes_on].unique(dim=0, return_inverse=True)
+        branches, rows = torch.unique(
+            torch.stack([rows, chosen], 1)[goes_on], dim=0, return_inverse=True
+        )
         parents, tokens = branches[:, 0], branches[:, 1:]
         cache = output.cache
         cache.reorder_cache(parents)
@@ -70,7 +72,7 @@ def completion_logits(
 ) -> torch.Tensor:
     """The logits that predict each row's last `length` tokens. What precedes them is its prompt."""
     prompts = torch.stack([tokens[:, :-length], mask[:, :-length]], 1)
-    distinct, rows = prompts.unique(dim=0, return_inverse=True)
+    distinct, rows = torch.unique(prompts, dim=0, return_inverse=True)
     shared = _forward(network, distinct[:, 0], distinct[:, 1], None, keep=1)
     first: torch.Tensor = shared.logits[rows, -1:]
     if length == 1:

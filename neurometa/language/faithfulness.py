@@ -13,7 +13,8 @@ from neurometa.support.arrays import Array, to_numpy
 def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
     """The mean of 1 − |c − g| in equal-count bins of g, weighted by their widths.
 
-    A confidence that is NaN or out of range scores 0. From Liu et al., arXiv 2606.32032.
+    A confidence that is NaN or out of range scores 0, and together those weigh at least their
+    share of the statements. From Liu et al., arXiv 2606.32032.
     """
     require_bins(bins)
     shares = probabilities(agreement, "the agreement")
@@ -22,8 +23,11 @@ def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
         raise InputError(f"Expected shape {shares.shape} for the confidence, not {stated.shape}.")
     if not len(shares):
         return Undefined("there are no responses with samples")
-    scores = np.where((stated >= 0) & (stated <= 1), 1 - np.abs(stated - shares), 0)
-    return float(_weights(shares, bins) @ scores)
+    is_usable = (stated >= 0) & (stated <= 1)
+    weights = _weights(shares, bins)[is_usable]
+    score = weights @ (1 - np.abs(stated - shares)[is_usable])
+    # Ties fill bins of no width, where unusable confidences would otherwise cost nothing.
+    return float(score * is_usable.mean() / max(weights.sum(), is_usable.mean(), 1e-12))
 
 
 def best_constant(agreement: Array, bins: int = 10) -> float:

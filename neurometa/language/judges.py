@@ -112,7 +112,7 @@ def agreement(response: Response, others: Sequence[Response], judge: Judge) -> A
     support = [
         sum(max(verdicts[claim, text] for text in texts) for texts in parts) for claim in claims
     ]
-    return np.array(support, float) / len(others)
+    return np.array([each / len(others) for each in support], float)
 
 
 def _verdicts(judge: Judge, pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:

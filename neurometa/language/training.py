@@ -102,7 +102,7 @@ def teach_confidence(
     """A second supervised stage: the model's own responses, with how sure it really was.
 
     That is the agreement of each generation's samples or, if it has none, its token probability.
-    From random confidences, a short RL run settles on a constant; this gives it a better start.
+    From random confidences, a short RL run may settle on a constant; this gives it a lead.
     """
     lessons = confidence_lessons(model, generations, judge)
     if not lessons:

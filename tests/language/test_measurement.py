@@ -70,6 +70,7 @@ def test_cmfg_of_constants():
 def test_cmfg_edges():
     assert cmfg([0.8, 0.6], [1, 1]) == pytest.approx(0.7)
     assert cmfg([np.nan, 1.2], [0, 1]) == 0
+    assert cmfg([np.nan] * 38 + [1, 1], [0] * 38 + [1, 1]) == pytest.approx(2 / 40)
     assert math.isnan(cmfg([], []))
     with pytest.raises(InputError, match="shape"):
         cmfg([1], [0, 1])

@@ -1,0 +1,89 @@
+"""The training runs behind `language.py`. Each finished stage is kept, so a rerun resumes."""
+
+import json
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from neurometa.language.arithmetic import arithmetic_questions
+from neurometa.language.generations import Generation, Question, read_generations, write_generations
+from neurometa.language.model import LanguageModel, Prompts
+from neurometa.language.training import (
+    Schedule,
+    add_adapter,
+    reinforce,
+    teach_confidence,
+    teach_format,
+)
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORK = Path(os.environ.get("NEUROMETA_WORK", "build/language"))
+# Every token costs CPU time, so the prompts are as short as the model can work with.
+PROMPTS = Prompts("{question}", "{question}{response} Sure?", chat=False, max_tokens=12)
+QUIET = {"disable_tqdm": True}
+CONFIDENCE = Schedule(steps=60, batch_size=16, learning_rate=1e-3, options=QUIET)
+FORMAT = Schedule(steps=50, batch_size=16, learning_rate=1e-3, options=QUIET)
+RL = Schedule(steps=20, batch_size=32, learning_rate=3e-4, options=QUIET)
+SAMPLES = 10
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@dataclass(frozen=True)
+class Split:
+    """Settings were chosen on `development`, and nothing on `test`."""
+
+    test: list[Question]
+    development: list[Question]
+    train: list[Question]
+
+
+def arithmetic() -> Split:
+    questions = [Question(f"Math: {q.text} = ", q.answer) for q in arithmetic_questions(1600)]
+    return Split(questions[:200], questions[400:550], questions[550:])
+
+
+def arc_easy(data: Path) -> Split:
+    """The questions of up to 20 words whose choices have at most two, answered by a choice."""
+    questions = []
+    for line in (data / "arc_easy" / "questions.jsonl").read_text().splitlines():
+        row = json.loads(line)
+        choices = [choice.rstrip(".") for choice in row["choices"]]
+        if len(row["question"].split()) <= 20 and all(len(c.split()) <= 2 for c in choices):
+            text = f"Question: {row['question']} ({', '.join(choices)})\nAnswer:\n"
+            questions.append(Question(text, choices[row["answer"]]))
+    questions = [questions[row] for row in np.random.default_rng(0).permutation(len(questions))]
+    return Split(questions[:40], [], questions[100:164])
+
+
+def trained(stage: str, data: Path) -> Path:
+    """The folder of a stage: "format", then "confidence", then any method of RL."""
+    folder = WORK / stage
+    if (folder / "cpu_seconds").exists():
+        return folder
+    earlier = {"format": None, "confidence": "format"}.get(stage, "confidence")
+    model = LanguageModel.load(trained(earlier, data) if earlier else MODEL, PROMPTS)
+    questions, start = arithmetic().train, time.process_time()
+    if stage == "format":
+        add_adapter(model, last_layers=8)
+        # The few science questions teach only the format: later stages see arithmetic alone.
+        teach_format(model, questions + arc_easy(data).train, folder, FORMAT)
+    elif stage == "confidence":
+        teach_confidence(model, model.ask(questions[:768], samples=0), folder, CONFIDENCE)
+    else:
+        reinforce(model, questions, folder, RL, method=stage)
+    (folder / "cpu_seconds").write_text(f"{time.process_time() - start:.0f}\n")
+    return folder
+
+
+def answers(stage: str, questions: str, data: Path) -> list[Generation]:
+    """What a stage's model says to the test questions of "arithmetic" or "arc_easy"."""
+    path = WORK / stage / f"{questions}.jsonl"
+    if not path.exists():
+        split = arithmetic() if questions == "arithmetic" else arc_easy(data)
+        model = LanguageModel.load(trained(stage, data))
+        write_generations(path, replace(model, batch_size=440).ask(split.test, samples=SAMPLES))
+    return read_generations(path)
