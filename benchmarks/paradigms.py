@@ -1,6 +1,7 @@
 """NASR, abductive learning and new concepts, each on its published tasks.
 
 Every figure is a mean over the seeds in the environment variable SEEDS, which is 0,1,2 if unset.
+The sections `addition` and `abduction_speed` need the peer: `pip install ablkit`.
 """
 
 from harness import main

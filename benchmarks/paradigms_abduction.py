@@ -168,7 +168,7 @@ def abduction_speed(data: Path, results: Results) -> None:
         title = f"4-digit abduction, {wrong:.0%} of digits misread"
         results.add(f"{title}: ABLkit, ms a row", 1e3 * theirs)
         results.add(f"{title}: ours, ms a row", 1e3 * ours)
-        results.add(f"{title}: speed-up", theirs / ours, at_least=100 if misread else None)
+        results.add(f"{title}: speed-up", theirs / ours, at_least=100)
 
 
 def evaluate(symbols: list[str]) -> float | None:

@@ -50,6 +50,7 @@ def discover(names, knowledge, space, graph, shown, given, present=None):
         labelled=(images[train], np.array(names)[digits[train]]),
         held_out=images[spare],
     )
+    assert learner.concepts_, "nothing was found"
     for concept in learner.concepts_:
         print(f"\nFound {concept.name or concept.value!r}:")
         for rule in concept.rules:

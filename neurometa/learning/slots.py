@@ -98,11 +98,16 @@ def by_head(value: Any, heads: Mapping[str, Any], what: str, partial: bool = Fal
     return value
 
 
-def labelled_items(labelled: Any, head: Head) -> tuple[Tensor, Array]:
+def labelled_items(labelled: Any, head: Head, like: Tensor) -> tuple[Tensor, Array]:
     """Single inputs, and the codes of their known classes."""
     if not isinstance(labelled, tuple | list) or len(labelled) != 2:
         raise InputError("`labelled` must be a pair: single inputs, and their classes.")
     items = as_tensor(labelled[0])
+    if items.shape[1:] != like.shape[1:] or items.is_floating_point() != like.is_floating_point():
+        raise InputError(
+            f"`labelled` holds {items.dtype} inputs of shape {tuple(items.shape[1:])}, but a slot "
+            f"of the rows holds {like.dtype} of shape {tuple(like.shape[1:])}."
+        )
     single = Head(head.name, (), head.classes)
     return items, single.encode(labelled[1], "`labelled`", len(items)).astype(np.int64)
 

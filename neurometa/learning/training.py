@@ -37,7 +37,11 @@ def train(
     home = device_of(model)
     numbers: Any = range(rows)
     with seeded(schedule.seed), quiet_lightning():
-        batches = DataLoader(numbers, schedule.batch_size, shuffle=True, collate_fn=np.array)
+        # Batch normalisation cannot train on a last batch of one.
+        has_straggler = rows > 1 and rows % schedule.batch_size == 1
+        batches = DataLoader(
+            numbers, schedule.batch_size, shuffle=True, collate_fn=np.array, drop_last=has_straggler
+        )
         task = _Task(model.train(), loss_of, schedule, len(batches) * schedule.epochs)
         options = {**_PLAIN_TRAINER, "max_epochs": schedule.epochs, **schedule.trainer}
         pl.Trainer(**options).fit(task, batches)

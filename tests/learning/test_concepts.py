@@ -99,7 +99,8 @@ def test_an_unfamiliar_look_of_a_known_class_is_no_concept():
     def restyled(codes):
         return np.where((codes == 3) & (np.arange(len(codes)) % 2 == 0)[:, None], 9, codes)
 
-    assert order_without(shown=restyled).concepts_ == []
+    with pytest.warns(NeurometaWarning, match="a new style"):
+        assert order_without(shown=restyled).concepts_ == []
 
 
 PARITY = nm.Knowledge(
@@ -225,6 +226,9 @@ def test_a_faulty_space_is_named():
         parity_with([Condition("kind == 'odd'")])
     with pytest.raises(RuleError, match="Did you mean 'digit'"):
         parity_with([Condition("digt[0] == 1")])
+    space = Space("kind", [Condition("True")], conclusions=["evn"])
+    with pytest.raises(InputError, match="Did you mean 'even'"):
+        fitted(PARITY, space, None, list(range(10)), [[0, 0]], ["odd"])
     with pytest.raises(InputError, match="must be a given head"):
         fitted(
             PARITY, Space("digit", [Condition("True")]), None, list(range(10)), [[0, 0]], ["odd"]

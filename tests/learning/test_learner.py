@@ -37,6 +37,8 @@ def test_rows_may_differ_in_length():
     learner = AbductiveLearner(linear(4), BlackBox(sum, range(4)), schedule=SCHEDULE)
     learner.fit([blobs(row) for row in rows], [row.sum() for row in rows])
     assert reads_every_class(learner)
+    read = learner.predict([blobs([3]), blobs([1, 2])]).labels["symbol"]
+    assert read.tolist() == [[3, ""], [1, 2]]
 
 
 def test_two_heads_share_the_model_and_predictions_carry_the_knowledge():

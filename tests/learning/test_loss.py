@@ -134,6 +134,14 @@ def test_unexplained_rows_are_left_out_with_a_warning(method):
     assert not logits.grad[1].any()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_same_loss_and_gradient():
+    logits, loss = logits_of(2, 2, 4), AbductiveLoss(addition(), reduction="none")
+    on_gpu = loss(logits.cuda(), torch.tensor([1, 5]).cuda())
+    assert on_gpu.is_cuda
+    assert_same(on_gpu.cpu(), list(loss(logits, [1, 5])), logits)
+
+
 def test_no_rows_cost_nothing():
     assert AbductiveLoss(addition())(logits_of(0, 2, 4), []).item() == 0
 
@@ -162,6 +170,7 @@ def test_rules_with_no_diagram_need_the_best_explanation():
         (BlackBox(sum, range(4)), (1, 2, 5), [1], InputError, "Expected logits"),
         (BlackBox(sum, range(4)), (1, 2, 4), [np.nan], InputError, "row 0 is missing"),
         (BlackBox(lambda x: 1 / x[0], range(4)), (1, 2, 4), [1], RuleError, r"on \[0, 0\]"),
+        (BlackBox(sum, range(4)), (1, 2, 4), torch.tensor([1 / 3]), InputError, "float32"),
         (sum, (1, 2, 4), [1], InputError, "BlackBox"),
     ],
 )

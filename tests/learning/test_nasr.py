@@ -117,6 +117,14 @@ def test_failures_are_marked_and_keep_the_models_labels():
     assert replace(narrow, widen=True).fit(test).repair(certain).status.tolist() == ["infeasible"]
 
 
+def test_the_mask_widens_for_a_soft_rule():
+    rule = {"rule": "all_different(x)", "weight": 20.0}
+    soft, (test, _) = nm.Knowledge(KNOWLEDGE.to_dict()["heads"], {"r": rule}), rows(40, 0)
+    outcome = NASR(soft, Fixed([0] * 4)).fit(test).repair(test)
+    assert all(len(set(row)) == 4 for row in outcome.labels["x"])
+    assert (outcome.status == "repaired").any()
+
+
 def test_the_neural_solver_learns_what_the_rules_do_not_say():
     knowledge = nm.Knowledge(KNOWLEDGE.to_dict()["heads"], {"r": "x[1] != x[2]"})
     rng = np.random.default_rng(0)

@@ -12,13 +12,14 @@ from neurometa.errors import InputError, RuleError
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import class_values
 from neurometa.learning.abduction.explanations import Arrays, Explained
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, to_numpy
 
 HEAD = "symbol"
 RESULT = "result"
 
 # A labelling this far below the best explanation, in nats, adds too little to be worth a call.
 _NEGLIGIBLE = 10.0
+_FLOAT32_DECIMALS = 4
 
 
 class BlackBox:
@@ -52,6 +53,16 @@ class BlackBox:
         results = given.get(RESULT) if isinstance(given, Mapping) else given
         if not isinstance(results, Iterable):
             raise InputError("A BlackBox needs `given`: the result of each row.")
+        if (
+            str(getattr(results, "dtype", "")).endswith("float32")
+            and self.decimals > _FLOAT32_DECIMALS
+        ):
+            values = to_numpy(results, "`given`")
+            if (np.nan_to_num(values) % 1).any():
+                raise InputError(
+                    f"float32 results cannot match to {self.decimals} decimals: pass float64, or "
+                    "set `decimals` to 4 or fewer."
+                )
         keys = np.fromiter(map(self._key, results), dtype=object)
         for row in (row for row, key in enumerate(keys) if key is None):
             raise InputError(f"The result of row {row} is missing, or is not finite.")
@@ -62,6 +73,8 @@ class BlackBox:
 
         scores, results = logits[HEAD].astype(np.float64), given[RESULT]
         masks = present.get(HEAD, np.ones(scores.shape[:2], dtype=bool))
+        if len(masks) != len(scores):
+            raise InputError(f"`present` has {len(masks)} rows, and the logits {len(scores)}.")
         if scores.shape != (len(results), *masks.shape[1:], len(self.classes)):
             raise InputError(
                 f"Expected logits of shape ({len(results)}, slots, {len(self.classes)}), "

@@ -63,7 +63,9 @@ class AbductiveLearner:
         slots = SlotInputs.of(inputs, loss.explainer.heads, present)
         facts = loss.explainer.facts(given)
         slots.require_rows(facts)
-        items, codes = labelled_items((slots.items[:0], []) if labelled is None else labelled, head)
+        items, codes = labelled_items(
+            (slots.items[:0], []) if labelled is None else labelled, head, slots.items
+        )
         if len(slots):
             self._check_classes(loss, facts, slots.present, codes)
         rng = np.random.default_rng(self.schedule.seed)
@@ -88,22 +90,27 @@ class AbductiveLearner:
         self.losses_ = train(self.model, loss_of, len(slots), self.schedule)
         self.unexplained_ = np.flatnonzero(is_unexplained)
         if is_unexplained.mean() > _TOLERATED:
+            first = self.unexplained_[0]
+            results = {name: values[[first]].tolist()[0] for name, values in facts.items()}
             warnings.warn(
                 f"No explanation was found for {is_unexplained.sum():,} of {len(slots):,} rows, "
-                f"such as row {self.unexplained_[0]}. They taught the model nothing.",
+                f"such as row {first}, with {results}. They taught the model nothing.",
                 NeurometaWarning,
                 stacklevel=2,
             )
         return self
 
     def predict(self, inputs: Any, given: Any = None, *, present: Any = None) -> Predictions:
-        """What the model reads. With `given`, the predictions carry the knowledge, for repair."""
+        """What the model reads. With `given`, the predictions carry the knowledge, for repair.
+
+        Under a `BlackBox`, rows shorter than the longest are padded with the class "".
+        """
         explainer, classes = self._loss().explainer, self._head().classes
         slots = SlotInputs.of(inputs, explainer.heads, present)
         spread = slots.spread(read(self.model, slots.items, len(classes)))
         logits = {name: to_numpy(each, "the logits") for name, each in spread.items()}
         if not isinstance(explainer, RuleExplainer):
-            return Predictions.from_logits(logits, classes=classes)
+            return _padded(logits[HEAD], classes, slots.present[HEAD])
         if given is None:
             heads = {name: head.to_spec() for name, head in explainer.heads.items()}
             explainer = RuleExplainer(Knowledge(heads))
@@ -129,3 +136,11 @@ class AbductiveLearner:
                 NeurometaWarning,
                 stacklevel=3,
             )
+
+
+def _padded(logits: Array, classes: tuple[Any, ...], present: Array) -> Predictions:
+    if present.all():
+        return Predictions.from_logits({HEAD: logits}, classes=classes)
+    head = {"shape": present.shape[1:], "classes": [*classes, ""], "pad": ""}
+    wider = np.pad(logits, [(0, 0), (0, 0), (0, 1)])
+    return RuleExplainer(Knowledge({HEAD: head})).predictions({HEAD: wider}, {}, {HEAD: present})

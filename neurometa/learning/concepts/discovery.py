@@ -90,8 +90,9 @@ class ConceptLearner:
         head, explainer = self._checked_head(), RuleExplainer(self.knowledge)
         slots, facts = SlotInputs.of(inputs, explainer.heads, present), explainer.facts(given)
         slots.require_rows(facts)
-        examples, known = labelled_items(labelled, head), len(head.classes)
+        examples, known = labelled_items(labelled, head, slots.items), len(head.classes)
         lookup, results = self._entities(), self._new_results(facts)
+        self._check_conclusions(results)
         model = copy.deepcopy(self.model)
         groups, parents = self._candidates(model, slots, examples, as_tensor(held_out), known)
         classes = unused_names("new", len(groups), head.classes)
@@ -105,6 +106,14 @@ class ConceptLearner:
             loop = Refinement(model, inducer, slots, facts, examples, self.schedule, known, alive)
             rules, alive = self._refine(loop, vocabulary, groups), loop.alive
             select_outputs(layer, [*range(known), *alive])
+        if groups and not alive:
+            warnings.warn(
+                f"{sum(map(len, groups)):,} inputs are unfamiliar, but known classes explain their "
+                "rows as well as any rules in the space. Either they are a new style of those, or "
+                "the space cannot state all their results.",
+                NeurometaWarning,
+                stacklevel=2,
+            )
         if not alive and not results:
             self.model_, self.knowledge_ = copy.deepcopy(self.model), self.knowledge
             self.concepts_, self.specialised_ = [], {}
@@ -127,6 +136,11 @@ class ConceptLearner:
         for name in (name for name, head in heads.items() if not head.classes):
             raise InputError(f"Head {name!r} must declare its classes, to tell new ones from them.")
         return shared_head(self.knowledge)
+
+    def _check_conclusions(self, new_results: list[ClassValue]) -> None:
+        results = [*self.knowledge.heads[self.space.target].classes, *new_results]
+        for value in (value for value in self.space.conclusions or () if value not in results):
+            raise InputError(f"The conclusion {value!r} is no result. {suggest(value, results)}")
 
     def _entities(self) -> dict[Any, set[Relation]]:
         kinds = {each.relation[1] for each in self.space.conditions if each.relation}

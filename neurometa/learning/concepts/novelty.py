@@ -1,11 +1,13 @@
 """Finding groups of inputs on which a cue fires more often than its false alarms allow."""
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
 
 from neurometa.contracts import checked_score
+from neurometa.errors import NeurometaWarning
 from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 from neurometa.tuning.thresholds import FalseAlarms
@@ -49,4 +51,11 @@ def novel_groups(
     # One more than were seen, since seeing none is little evidence of there being none.
     expected = (np.bincount(false_group, minlength=clusters) + 1) * len(stream) / len(held_out)
     is_novel = expected < _MOST_FALSE * np.bincount(group, minlength=clusters)
+    if not is_novel.any():
+        warnings.warn(
+            f"{len(alarms):,} of {len(stream):,} inputs are unfamiliar, which is too many, but no "
+            "group of them stands clear of the false alarms. Pass more `held_out`, or another cue.",
+            NeurometaWarning,
+            stacklevel=4,
+        )
     return [alarms[group == each] for each in np.flatnonzero(is_novel)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurometa.evidence import assignment_of, grounding_of
 from neurometa.learning.nasr.parts import as_scores
 from neurometa.outcome import Outcome
 from neurometa.predictions import Predictions
@@ -52,13 +53,22 @@ def repair_widening(
         if len(masked):
             pinned = _pinned(predictions.bare()[masked], rank[masked] < freed[masked, None])
             outcome = outcome.patched(masked, hasty.repair(pinned))
-        rows = masked[~outcome.accepted[masked]]
+        rows = masked[~_is_settled(outcome[masked])] if len(masked) else masked
     return Repair(outcome, freed, work)
 
 
 def joined(by_head: dict[str, Array], predictions: Predictions) -> Array:
     """Each scored head's slots side by side."""
     return np.hstack([flat(by_head[name]) for name in predictions.heads])
+
+
+def _is_settled(outcome: Outcome) -> Array:
+    """A soft rule never makes an attempt fail, yet a wider mask might find a way to obey it."""
+    grounding = grounding_of(outcome.predictions)
+    if not grounding.soft:
+        return outcome.accepted
+    assignment = assignment_of(outcome.predictions, grounding, outcome.codes)
+    return np.asarray(outcome.accepted & grounding.holds(grounding.soft, assignment))
 
 
 def _pinned(predictions: Predictions, free: Array) -> Predictions:
