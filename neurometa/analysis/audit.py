@@ -138,7 +138,7 @@ class Audit:
     @property
     def coverage(self) -> float:
         """The share of rows that are accepted."""
-        return float(self.answers.accepted.mean())
+        return ratio(int(self.answers.accepted.sum()), len(self.answers), "there are no rows")
 
     @property
     def precision(self) -> float:

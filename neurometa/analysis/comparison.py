@@ -8,6 +8,7 @@ import numpy as np
 from neurometa.analysis.bounds import count_interval, mean_interval
 from neurometa.analysis.correctness import label_marks
 from neurometa.analysis.metrics import ClassMetric, Metric, RowMetric
+from neurometa.analysis.results import Undefined
 from neurometa.errors import InputError, require_probability
 from neurometa.outcome import Outcome
 from neurometa.support.arrays import Array, chunks
@@ -55,6 +56,10 @@ def compare(
 ) -> Comparison:
     """Compare two outcomes. Each row, or each group if there are groups, is one unit."""
     require_probability("delta", delta)
+    if not len(before):
+        span = metric.span if isinstance(metric, RowMetric) else 1.0
+        unknown = Undefined("there are no rows")
+        return Comparison(str(metric), 0, unknown, unknown, 0, 0, (-span, span), delta)
     if isinstance(metric, RowMetric):
         return _compare_means(metric, before, after, truth, delta)
     return _compare_ratios(metric, before, after, truth, delta)

@@ -189,7 +189,9 @@ class Diagnosis:
         if self._gates is None:
             return Undefined(_NO_REASONER)
         scores = self.outcome.score if self.cue_name else self.cue_scores[BASELINE]
-        return scores if isinstance(scores, Undefined) else self._gates.curve(scores)
+        if isinstance(scores, Undefined):
+            return scores
+        return self._gates.curve(scores) if len(scores) else Undefined("there are no rows")
 
     def breakdown(self) -> Breakdown | Undefined:
         if self._gates is None:

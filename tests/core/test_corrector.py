@@ -253,3 +253,12 @@ def test_flagged_rows_abstain_although_nothing_is_adopted():
     corrector = nm.Corrector(Column(), nm.reasoners.MostProbable(knowledge)).fit(predictions, truth)
     assert not corrector.adopted
     np.testing.assert_array_equal(corrector(predictions).accepted, predictions.codes() == 0)
+
+
+def test_an_audit_of_no_rows_proves_nothing(tmp_path):
+    predictions, truth = simulated(0, wrong_when_unsure)
+    corrector = nm.Corrector(cues.LowConfidence(), Flip()).fit(predictions, truth)
+    audit = nm.audit(predictions[:0], truth[:0], corrector)
+    audit.to_html(tmp_path / "report.html")
+    assert "no rows" in str(audit)
+    assert (audit.verdict, audit.to_dict()["after"]) == ("unproven", None)

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 def page_of(audit: "Audit") -> Page:
+    if not audit.rows:
+        return Page(overview.headline(audit), audit.verdict)
     suffixes = {head: f": {head}" if len(audit.truth.heads) > 1 else "" for head in audit.heads}
     on_correction = [
         correction.strategies(audit),

@@ -17,6 +17,8 @@ _NAMED_RULES = 3
 
 
 def headline(audit: "Audit") -> str:
+    if not audit.rows:
+        return "The correction is unproven: there are no rows to test it on."
     before, after = (metric_value(audit.metric, value) for value in (audit.before, audit.after))
     rows = several(audit.rows, "held-out row" if audit.selection else "row")
     finding = "is unproven" if audit.verdict == "unproven" else audit.verdict
