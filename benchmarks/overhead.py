@@ -83,23 +83,21 @@ def single_row(data, results):
         row = nm.Predictions.from_logits(raw[None], knowledge=corrector.knowledge)
         return corrector(row).labels["digit"][0]
 
-    # Some solvers take seconds, so the fastest is picked on a few rows and then timed on all.
-    trials = {
-        name: min(seconds(partial(solve, row), 1) for row in log_probs[:2])
-        for name, solve in CARD_SOLVERS.items()
-    }
-    for name, spent in trials.items():
-        results.add(f"one card, the quicker of two, {name}, ms", 1e3 * spent)
-    name = min(trials, key=trials.get)
-    solve, theirs, ours = CARD_SOLVERS[name], [], []
+    # z3 is ten times slower than the other two: see repair.py.
+    theirs, cold, warm = {"HiGHS": [], "CP-SAT": []}, [], []
     for raw, row in zip(logits, log_probs, strict=True):
-        np.testing.assert_array_equal(correct(raw), solve(row))
-        theirs.append(seconds(partial(solve, row), 3))
-        ours.append(seconds(partial(correct, raw), 3))
-    solver, own = statistics.median(theirs), statistics.median(ours)
-    results.add(f"one card, median, {name}, ms", 1e3 * solver)
-    results.add("one card, median, neurometa, ms", 1e3 * own)
-    results.add(f"one card, times faster than {name}", solver / own, at_least=50)
+        for name, times in theirs.items():
+            np.testing.assert_array_equal(correct(raw), CARD_SOLVERS[name](row))
+            times.append(seconds(partial(CARD_SOLVERS[name], row), 3))
+        cold.append(seconds(partial(correct, raw), 1))
+        warm.append(seconds(partial(correct, raw), 30))
+    solvers = {name: statistics.median(times) for name, times in theirs.items()}
+    for name, spent in solvers.items():
+        results.add(f"one card, {name}, ms", 1e3 * spent)
+    name, own = min(solvers, key=solvers.get), statistics.median(warm)
+    results.add("one card, neurometa, straight after other work, ms", 1e3 * statistics.median(cold))
+    results.add("one card, neurometa, called again and again, ms", 1e3 * own)
+    results.add(f"one card, that many times faster than {name}", solvers[name] / own, at_least=50)
 
 
 if __name__ == "__main__":

@@ -52,8 +52,7 @@ def violation_counts(predictions: Predictions) -> Array:
     if not rows:
         return np.zeros(0)
     grounding = grounding_of(predictions)
-    spans = list(chunks(rows, len(grounding.layout.owners)))
-    if len(spans) == 1:
+    if rows == 1 or len(spans := list(chunks(rows, len(grounding.layout.owners)))) == 1:
         return _counts(grounding, assignment_of(predictions, grounding))
     bare = predictions.bare()
     return np.concatenate([_counts(grounding, assignment_of(bare[s], grounding)) for s in spans])

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
+from neurometa.knowledge.diagram import kernels
 from neurometa.knowledge.grounding import PRESENT, SOFT, Grounding, ground
 from neurometa.knowledge.heads import MISSING
 from neurometa.knowledge.language.mentions import completed, is_unbounded
@@ -67,17 +68,34 @@ def assignment_of(
     return assignment
 
 
-def weights_of(
-    predictions: Predictions, grounding: Grounding, assignment: Array, in_logs: bool = True
-) -> Array:
-    """The probabilities of scored slots, certainty for known given ones, and 1 for all others."""
-    layout, blocks = grounding.layout, []
-    for name, head in layout.heads.items():
-        if head.kind == "scored" and name != SOFT:
-            scores = predictions.scores(name)
-            blocks.append(flat(scores.log_probs() if in_logs else scores.distribution()))
-        else:
-            known = assignment[:, layout.slots[name], None]
-            is_possible = flat((known < 0) | (known == np.arange(len(head.classes))))
-            blocks.append(np.where(is_possible, 0.0, -np.inf) if in_logs else is_possible * 1.0)
+def weights_of(predictions: Predictions, grounding: Grounding, assignment: Array) -> Array:
+    """Log-probabilities for scored slots, certainty for known given ones, and 0 for all others."""
+    blocks = [
+        _log_weights(predictions, grounding, assignment, name) for name in grounding.layout.heads
+    ]
     return np.ascontiguousarray(blocks[0] if len(blocks) == 1 else np.hstack(blocks))
+
+
+def probs_of(predictions: Predictions, grounding: Grounding, assignment: Array) -> Array:
+    """`exp(weights_of(...))`, without the detour through logs where it can be avoided."""
+    layout = grounding.layout
+    probs = np.empty((len(assignment), layout.width))
+    for name, head in layout.heads.items():
+        columns = layout.columns[name]
+        scores = predictions.scores(name) if head.kind == "scored" and not head.attributes else None
+        if scores is None or scores.values is None or scores.form == "labels":
+            probs[:, columns] = np.exp(_log_weights(predictions, grounding, assignment, name))
+        else:
+            values = scores.values.reshape(len(probs), head.size, -1)
+            kernels().normalise(values, scores.form == "logits", probs, columns.start)
+    return probs
+
+
+def _log_weights(
+    predictions: Predictions, grounding: Grounding, assignment: Array, name: str
+) -> Array:
+    head = grounding.layout.heads[name]
+    if head.kind == "scored" and name != SOFT:
+        return flat(predictions.scores(name).log_probs())
+    known = assignment[:, grounding.layout.slots[name], None]
+    return flat(np.where((known < 0) | (known == np.arange(len(head.classes))), 0.0, -np.inf))

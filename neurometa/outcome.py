@@ -132,7 +132,7 @@ class Outcome:
     def labels(self) -> Mapping[str, Array]:
         """Declared class values for each scored head, whatever the status."""
         heads = self.predictions.heads
-        return FrozenMap({name: head.values[self.codes[name]] for name, head in heads.items()})
+        return FrozenMap({name: head.values.take(self.codes[name]) for name, head in heads.items()})
 
     @cached_property
     def hidden(self) -> Mapping[str, Array]:

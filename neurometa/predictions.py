@@ -54,6 +54,19 @@ class Predictions:
     context: Mapping[str, Any] = field(default_factory=dict)
     as_stated: Mapping[str, Head] = field(default_factory=dict)
     """Heads as they first came, if their classes were since reordered. Truth counts by these."""
+    heads: Mapping[str, Head] = field(init=False)
+    """The heads that the model scored."""
+    all_heads: Mapping[str, Head] = field(init=False)
+    """The scored heads, then the given ones, then the knowledge's hidden ones."""
+
+    def __post_init__(self) -> None:
+        scored = FrozenMap({name: scores.head for name, scores in self._scores.items()})
+        others = {name: given.head for name, given in self._given.items()}
+        for head in self.knowledge.heads.values() if self.knowledge else ():
+            if head.kind == "hidden":
+                others[head.name] = head
+        object.__setattr__(self, "heads", scored)
+        object.__setattr__(self, "all_heads", FrozenMap({**scored, **others}) if others else scored)
 
     @classmethod
     def from_logits(cls, logits: Any, **options: Unpack[Options]) -> "Predictions":
@@ -96,19 +109,6 @@ class Predictions:
 
     def __repr__(self) -> str:
         return f"Predictions({len(self):,} rows, heads={list(self._scores)})"
-
-    @cached_property
-    def heads(self) -> Mapping[str, Head]:
-        """The heads that the model scored."""
-        return FrozenMap({name: scores.head for name, scores in self._scores.items()})
-
-    @cached_property
-    def all_heads(self) -> Mapping[str, Head]:
-        """The scored heads, then the given ones, then the knowledge's hidden ones."""
-        declared = self.knowledge.heads.values() if self.knowledge else ()
-        given = {name: given.head for name, given in self._given.items()}
-        hidden = {head.name: head for head in declared if head.kind == "hidden"}
-        return FrozenMap({**self.heads, **given, **hidden})
 
     @cached_property
     def labels(self) -> Mapping[str, Array]:

@@ -98,17 +98,6 @@ class Scores:
         values -= np.log1p(_sum_last(rivals))[..., None]
         return values
 
-    def distribution(self) -> Array:
-        """`exp(log_probs())`, without the detour where it can be avoided."""
-        if self.values is None or self.form == "labels" or self.head.attributes:
-            return np.asarray(np.exp(self.log_probs()))
-        values = self.values.astype(np.float64)
-        if self.form == "logits":
-            values -= _at(values, self.codes)[..., None]
-            np.exp(values, out=values)
-        values /= _sum_last(values)[..., None]
-        return values
-
     def log_confidence(self) -> Array:
         """The (rows, *shape) log-probabilities of the own labels. NaN for bare labels."""
         return self._log_confidence

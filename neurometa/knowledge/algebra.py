@@ -138,6 +138,9 @@ def at_most(left: Expr, right: Expr) -> Expr:
 
 
 def equal(left: Expr, right: Expr) -> Expr:
+    # Between compound conditions it is logic, which has clauses, and not arithmetic.
+    if left.is_condition and right.is_condition and (left.args or right.args):
+        return choose(left, right, is_zero(right))
     return is_zero(subtract(left, right))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,13 +61,13 @@ class Diagram:
     def best(self, weights: Array) -> tuple[Array, Array]:
         """The codes of `slots` in each row's best labelling, and whether it has one."""
         assignment = np.full((len(weights), self._width), -1, dtype=np.int32)
-        totals = _kernels().best_and_mass(*self._arrays, weights, True, assignment)
+        totals = kernels().best_and_mass(*self._arrays, weights, True, assignment)
         return assignment[:, self.slots], totals[0] > -np.inf
 
     def k_best(self, weights: Array, k: int) -> tuple[Array, Array]:
         """As `best`, with an axis of length k after the rows."""
         assignments = np.full((len(weights), k, self._width), -1, dtype=np.int32)
-        totals = _kernels().k_best(*self._arrays, weights, assignments)
+        totals = kernels().k_best(*self._arrays, weights, assignments)
         return assignments[..., self.slots], totals > -np.inf
 
     def repair(self, probs: Array, assignment: Array) -> Array:
@@ -74,7 +75,7 @@ class Diagram:
 
         Returns its probability and that of all valid labellings. Trust neither below `SAFE_MASS`.
         """
-        totals: Array = _kernels().best_and_mass(*self._arrays, probs, False, assignment)
+        totals: Array = kernels().best_and_mass(*self._arrays, probs, False, assignment)
         return totals
 
     def log_mass(self, weights: Array, probs: Array) -> Array:
@@ -83,22 +84,20 @@ class Diagram:
         result = np.log(np.maximum(mass, SAFE_MASS))
         is_tiny = mass < SAFE_MASS
         if is_tiny.any():
-            result[is_tiny] = _kernels().forward_backward(*self._arrays, weights[is_tiny])[0]
+            result[is_tiny] = kernels().forward_backward(*self._arrays, weights[is_tiny])[0]
         return np.asarray(result)
 
     def marginals(self, weights: Array) -> Array:
         """The posterior probability of each of `columns`. NaN in rows with no valid labelling."""
-        totals, shares = _kernels().forward_backward(*self._arrays, weights)
+        totals, shares = kernels().forward_backward(*self._arrays, weights)
         shares[np.isneginf(totals)] = np.nan
         return np.asarray(shares)
 
 
 @cache
-def _kernels() -> Any:
+def kernels() -> Any:
     """numba takes longer to import than all the rest, so it waits until a diagram is run."""
-    from neurometa.knowledge import kernels
-
-    return kernels
+    return import_module("neurometa.knowledge.kernels")
 
 
 def _layers(graph: Graph) -> Iterator[Layer]:

@@ -70,7 +70,7 @@ class Expr:
             if isinstance(node, Linear):
                 values[node] = node.lookup(codes)
             else:
-                values[node] = node.apply(*(values[arg] for arg in node.args))
+                values[node] = node.apply(*map(values.__getitem__, node.args))
         return values[self]
 
 
@@ -92,6 +92,8 @@ class Linear(Expr):
         slots, starts, table = self._packed
         if not self.terms:
             return table.repeat(len(codes))
+        if len(slots) == 1:
+            return np.asarray(table.take(codes[:, slots[0]]))
         return np.asarray(np.add.reduce(table.take(codes.take(slots, axis=1) + starts), axis=1))
 
     @cached_property
@@ -100,7 +102,11 @@ class Linear(Expr):
         first, *others = self.terms.values() or [(0,)]
         values = [value + self.constant for value in first] + [v for each in others for v in each]
         starts = np.cumsum([0, *map(len, self.terms.values())])[:-1]
-        return np.array(list(self.terms), dtype=np.intp), starts, np.array(values, self.dtype)
+        return (
+            np.array(list(self.terms), dtype=np.intp),
+            starts.astype(np.int32),
+            np.array(values, self.dtype),
+        )
 
 
 class Sum(Expr):
@@ -118,7 +124,7 @@ class Quotient(Expr):
     """Floor division by a positive constant, which is the second argument."""
 
     def apply(self, *values: Array) -> Array:
-        return np.asarray(values[0].astype(self.dtype) // self.args[1].low)
+        return np.asarray(values[0].astype(self.dtype, copy=False) // self.args[1].low)
 
 
 class Remainder(Expr):

@@ -95,6 +95,23 @@ def best_and_mass(
 
 
 @_compiled
+def normalise(scores: Array, are_logits: bool, probs: Array, start: int) -> None:
+    """Write (rows, slots, classes) scores, as probabilities, into the columns from `start` on."""
+    classes = scores.shape[2]
+    for row in range(len(scores)):
+        for slot in range(scores.shape[1]):
+            first, highest, total = start + slot * classes, -np.inf, 0.0
+            for code in range(classes if are_logits else 0):
+                highest = max(highest, np.float64(scores[row, slot, code]))
+            for code in range(classes):
+                value = np.float64(scores[row, slot, code])
+                probs[row, first + code] = np.exp(value - highest) if are_logits else value
+                total += probs[row, first + code]
+            for code in range(classes):
+                probs[row, first + code] /= total
+
+
+@_compiled
 def forward_backward(
     edges: Array, first: Array, reads: Array, weights: Array
 ) -> tuple[Array, Array]:

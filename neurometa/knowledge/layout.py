@@ -21,6 +21,7 @@ class Layout:
         self.owners = [head for head in self.heads.values() for _ in range(head.size)]
         self.sizes = np.array([len(head.classes) for head in self.owners], dtype=np.int64)
         self.offsets = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.width = int(self.offsets[-1])
         self.slots: dict[str, slice] = {}
         self.columns: dict[str, slice] = {}
         start = 0
@@ -37,11 +38,6 @@ class Layout:
         self.is_hidden = kinds == "hidden"
         self.is_unique = np.array([head.unique for head in self.owners], dtype=bool)
         self._codes: dict[int, Expr] = {}
-
-    @property
-    def width(self) -> int:
-        """The number of columns."""
-        return int(self.offsets[-1])
 
     def name(self, slot: int) -> str:
         head = self.owners[slot]

@@ -39,7 +39,7 @@ def to_numpy(data: Any, what: str) -> Array:
 def read_only(array: Array) -> Array:
     """The same data, through a view that refuses writes."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -31,6 +31,8 @@ class Schema:
                 f"{predictions.model_id!r}. Its verdict does not carry over: audit or fit it again."
             )
         predictions = predictions.with_knowledge(self.knowledge)
+        if predictions.heads.items() == self.heads.items():
+            return predictions
         if predictions.heads.keys() != self.heads.keys():
             raise InputError(
                 f"This corrector was fitted on the heads {list(self.heads)}, "
@@ -39,9 +41,9 @@ class Schema:
         differing = {
             name: _expected(head, predictions)
             for name, head in self.heads.items()
-            if head is not predictions.heads[name] and head != predictions.heads[name]
+            if head != predictions.heads[name]
         }
-        return predictions.with_heads(differing) if differing else predictions
+        return predictions.with_heads(differing)
 
 
 def _expected(fitted: Head, predictions: Predictions) -> Head:

@@ -1,7 +1,6 @@
 """The work that `MostProbable` does on one chunk of rows, here or in a worker."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +31,7 @@ class Solved(NamedTuple):
         return cls(by_head, *map(np.concatenate, columns))
 
 
-@dataclass(frozen=True)
-class Solver:
+class Solver(NamedTuple):
     """The reasoner's settings. `weights` replaces the declared weights of soft rules."""
 
     engine: Engine

@@ -4,11 +4,12 @@ It works on plain probabilities, and so takes no logarithm. Rows that it cannot 
 they are infeasible or their probabilities underflow, go through `Batch` in log space.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.evidence import assignment_of, weights_of
+from neurometa.evidence import assignment_of, probs_of
 from neurometa.knowledge.diagram import SAFE_MASS
 from neurometa.knowledge.grounding import Grounding
 from neurometa.predictions import Predictions
@@ -27,13 +28,11 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
     own = assignment_of(predictions, grounding)
     if grounding.layout.has_given and own.min() < 0:
         return None
-    probs = weights_of(predictions, grounding, own, in_logs=False)
-    answer, totals = own.copy(), np.ones((2, len(own)))
-    for part in grounding.repair_parts:
-        assert part.whole is not None
-        totals *= part.whole.repair(probs, answer)
-    best, mass = totals
-    if np.minimum.reduce(best) < SAFE_MASS:
+    probs = probs_of(predictions, grounding, own)
+    answer = own.copy()
+    totals = [part.whole.repair(probs, answer) for part in grounding.repair_parts if part.whole]
+    best, mass = reduce(np.multiply, totals) if totals else np.ones((2, len(own)))
+    if np.count_nonzero(best < SAFE_MASS):
         return None
     is_changed = np.logical_or.reduce(answer != own, axis=1)
     if len(free := grounding.free_slots):
@@ -43,6 +42,7 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
     if keep:
         # The own labels are the argmax, so they are valid just when they are the best.
         answer, best[is_changed] = own, 0
+        is_changed[:] = False
     elif np.count_nonzero(is_changed):
         grounding.verify(answer)
-    return Direct(answer, is_changed & (not keep), np.minimum(best / mass, 1), np.minimum(mass, 1))
+    return Direct(answer, is_changed, best / mass, np.minimum(mass, 1.0))
