@@ -11,6 +11,7 @@ import argparse
 import os
 import string
 from pathlib import Path
+from urllib.parse import quote
 
 import neurometa as nm
 from neurometa import cues, language
@@ -49,6 +50,8 @@ def main():
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
     folder = Path("faithful_llm", "quick" if options.quick else "gpu" if options.gpu else "cpu")
+    if options.model:  # Or it would resume from another model's checkpoints.
+        folder /= quote(options.model, safe="")
     if options.quick:
         model = LanguageModel.load(options.model or tiny_model(folder / "base"), PROMPTS)
         supervised, rl = Schedule(60, 16, 4e-3, save_steps=60), Schedule(2, 16)

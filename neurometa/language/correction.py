@@ -11,7 +11,7 @@ from neurometa.contracts import require_needs
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.explanation import Note
 from neurometa.language.arithmetic import solve, written
-from neurometa.language.generations import Generation
+from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import (
     Judge,
     correctness,
@@ -37,7 +37,7 @@ def to_predictions(
     A label equals its true label exactly when the judge finds the response right. An unusable
     confidence becomes 0, so that `LowConfidence` fires on it first.
     """
-    rows = list(generations)
+    rows = as_generations(generations)
     responses = [parse(each.response) for each in rows]
     labels = [_label(response.answer, judge) for response in responses]
     confidence = np.array([response.confidence for response in responses])
@@ -87,19 +87,17 @@ class ArithmeticSolver:
         self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
     ) -> Outcome:
         require_needs(self, predictions)
-        head, own = predictions.head(), predictions.codes()
-        codes, is_solved = own.copy(), np.zeros(len(predictions), bool)
+        head = predictions.head()
+        codes, is_solved = predictions.codes().copy(), np.zeros(len(predictions), bool)
         for row, question in enumerate(predictions.context["question"]):
             if (answer := solve(question)) is None:
                 continue
-            is_solved[row] = True
-            if not numeric_match(answer, str(head.classes[own[row]])):
-                if head.code(answer) < 0:
-                    raise InputError(
-                        f"Row {row} solves to {answer}, which is not a class of head "
-                        f"{head.name!r}. Make the predictions with `language.to_predictions`."
-                    )
-                codes[row] = head.code(answer)
+            if head.code(answer) < 0:
+                raise InputError(
+                    f"Row {row} solves to {answer}, which is not a class of head "
+                    f"{head.name!r}. Make the predictions with `language.to_predictions`."
+                )
+            codes[row], is_solved[row] = head.code(answer), True
         confidence = np.where(is_solved, 1.0, predictions.confidence())
         outcome = Outcome.from_codes(predictions, {head.name: codes}, confidence)
         note = Note.where(is_solved, "the question was solved exactly")

@@ -30,6 +30,17 @@ def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
     return float(score * is_usable.mean() / max(weights.sum(), is_usable.mean(), 1e-12))
 
 
+def cautious_cmfg(confidence: Array, agreement: Array, bins: int) -> float:
+    """cMFG* where g may be NaN. Such statements score 0, at the tenth of g that costs the most.
+
+    Any fixed place for them would reweight the other statements, sometimes for the better.
+    """
+    is_unknown = np.isnan(agreement)
+    stated = np.where(is_unknown, np.nan, confidence)
+    places = np.arange(11 if is_unknown.any() else 1) / 10
+    return min(cmfg(stated, np.where(is_unknown, place, agreement), bins) for place in places)
+
+
 def best_constant(agreement: Array, bins: int = 10) -> float:
     """The one confidence with the highest cMFG*: the median of g under its weights."""
     ordered = np.sort(agreement)

@@ -1,8 +1,11 @@
 """Questions, what a model said to them, and their JSON Lines file."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from decimal import Decimal
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +65,29 @@ def as_questions(questions: Iterable[Question | str]) -> list[Question]:
     return [each if isinstance(each, Question) else Question(each) for each in questions]
 
 
+def as_generations(generations: Iterable[Generation]) -> list[Generation]:
+    if isinstance(generations, str) or not isinstance(generations, Iterable):
+        raise InputError(
+            f"Give a list of Generations, not {generations!r}. `read_generations` reads a file."
+        )
+    rows = list(generations)
+    for row, each in enumerate(rows):
+        if not isinstance(each, Generation):
+            raise InputError(f"Row {row} must be a Generation, not {each!r}.")
+    return rows
+
+
+def answer_text(answer: object) -> str:
+    """A true answer as text. A number is written as a model would: `4`, not `4.0` or `4e0`."""
+    if isinstance(answer, str):
+        return answer
+    if isinstance(answer, Integral) and not isinstance(answer, bool):
+        return str(answer)
+    if isinstance(answer, bool) or not isinstance(answer, Real) or not math.isfinite(answer):
+        raise InputError(f"`answer` must be one text or finite number, not {answer!r}.")
+    return f"{Decimal(str(float(answer) + 0.0)):f}".removesuffix(".0")  # Adding 0 unsigns a zero.
+
+
 def write_generations(path: PathLike, generations: Iterable[Generation]) -> None:
     """Write one JSON object to a line, with the fields of `Generation`."""
     with atomic_write(path) as file:
@@ -93,7 +119,7 @@ def _from_record(record: Any) -> Generation:
         record["question"],
         "" if record["response"] is None else record["response"],
         tuple("" if s is None else s for s in samples) if isinstance(samples, list) else samples,
-        str(answer) if isinstance(answer, int | float) else answer,
+        None if answer is None else answer_text(answer),
         record.get("probability"),
     )
 

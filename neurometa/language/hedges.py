@@ -35,6 +35,8 @@ class Hedges:
     unknown: str = "Unsure how sure"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.table, Mapping):
+            raise InputError(f"Hedges map each phrase to its confidence, unlike {self.table!r}.")
         values = list(self.table.values())
         if not values or not all(0 <= value <= 1 for value in values):
             raise InputError(f"Hedges need confidences from 0 to 1, not {values}.")

@@ -20,10 +20,13 @@ Judge: TypeAlias = Callable[[str, str], float]
 """`judge(claim, text)`: a bool or a share. If it has `many(pairs)`, that is called instead."""
 
 _NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)])[-−])?"
+    r"(?P<minus>(?<![\w)])[-−][$£€¥]?)?"
+    r"(?:(?P<whole>\d+) (?=\d+/\d))?"
     r"(?P<value>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?:[eE](?P<exponent>[-+]?\d+))?"
     r"(?:/(?P<divisor>\d+))?"
 )
+_LARGEST_EXPONENT = 999  # The exact value of `1e999999999` would fill the memory.
 
 
 def normalised(text: str) -> str:
@@ -32,15 +35,21 @@ def normalised(text: str) -> str:
 
 
 def last_number(text: str) -> Fraction | None:
-    """The exact value of the last number in the text, such as `-3`, `1,200.5` or `3/4`."""
+    """The exact value of the last number in the text, such as `-$3`, `1,200.5` or `1 3/4`."""
     matches = list(_NUMBER.finditer(text))
     if not matches:
         return None
     last = matches[-1]
+    exponent = Decimal(last["exponent"] or 0)
+    if exponent.copy_abs() > _LARGEST_EXPONENT:
+        return None
     # Through Decimal, since `int` refuses the thousands of digits of a model stuck in a loop.
-    value = Fraction(Decimal(last["value"].replace(",", "")))
+    value = Fraction(Decimal(last["value"].replace(",", ""))) * Fraction(10) ** int(exponent)
     divisor = Fraction(Decimal(last["divisor"] or 1))
-    return (-value if last["minus"] else value) / divisor if divisor else None
+    if not divisor:
+        return None
+    size = Fraction(Decimal(last["whole"] or 0)) + value / divisor
+    return -size if last["minus"] else size
 
 
 def exact_match(claim: str, text: str) -> bool:
@@ -99,23 +108,31 @@ def correctness(responses: Sequence[Response], answers: Sequence[str], judge: Ju
 
 
 def agreement(response: Response, others: Sequence[Response], judge: Judge) -> Array:
-    """For each statement, the share of the other responses that bear it out, whole or in part."""
+    """For each statement, the share of the other responses that bear it out, whole or in part.
+
+    The same words agree whatever the judge. Empty responses have no say, or they would make any
+    low confidence faithful; if there are no others, the share is NaN.
+    """
     claims = [each.text for each in response.statements]
     parts = [
         [other.answer, *(each.text for each in other.statements)]
         for other in others
         if other.statements
     ]
-    verdicts = _verdicts(
-        judge, [(claim, text) for claim in claims for texts in parts for text in texts]
-    )
+    if not parts:
+        return np.full(len(claims), np.nan)
+    pairs = [(claim, text) for claim in claims for texts in parts for text in texts]
+    verdicts = dict.fromkeys(pairs, 1.0)
+    verdicts |= _verdicts(judge, [pair for pair in verdicts if not exact_match(*pair)])
     support = [
         sum(max(verdicts[claim, text] for text in texts) for texts in parts) for claim in claims
     ]
-    return np.array([each / len(others) for each in support], float)
+    return np.array([each / len(parts) for each in support], float)
 
 
 def _verdicts(judge: Judge, pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:
+    if not callable(judge) and not hasattr(judge, "many"):
+        raise InputError(f"A judge is a function, such as `numeric_match`, not {judge!r}.")
     distinct = list(dict.fromkeys(pairs))
     if not distinct:
         return {}

@@ -55,7 +55,7 @@ def confidence_lessons(
             level = _LEVELS[np.abs(_LEVELS - share).argmin()]
             text = f" {statement.text}" if pieces else statement.text
             pieces += [(text, False), (f" {mark(level)}", True)]
-        if pieces:
+        if pieces and not np.isnan(shares).any():  # Empty samples show nothing of how sure it was.
             lessons.append(_lesson(model, prompt, pieces))
         if each.answer is not None and row % _REHEARSE_EVERY == 0:
             lessons.append(_lesson(model, prompt, [(f"{each.answer} [", True)], ends=False))

@@ -13,8 +13,8 @@ from neurometa.analysis.inputs import require_bins
 from neurometa.analysis.ranking import auroc
 from neurometa.analysis.results import Result, Table, Undefined, plain
 from neurometa.errors import InputError, require_probability, suggest
-from neurometa.language.faithfulness import best_constant, cmfg
-from neurometa.language.generations import Generation
+from neurometa.language.faithfulness import best_constant, cautious_cmfg, cmfg
+from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import Judge, agreement, correctness, exact_match
 from neurometa.language.statements import Response, parse
 from neurometa.support.arrays import Array
@@ -42,7 +42,11 @@ class _Row:
     probability: float
     stated: Array
     agreement: Array
-    """For each statement, as is `stated`. Both are empty if there are no samples."""
+    """For each statement, as is `stated`. NaN if the response or every sample is empty.
+
+    Both are empty if there are no samples.
+    """
+    empty_samples: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,15 +62,17 @@ class Measurement:
     @cached_property
     def stated(self) -> Quality:
         """The confidence that the model stated."""
-        return self._quality(self._confidence, self._statements("stated"))
+        faithfulness = cautious_cmfg(self._statements("stated"), self._agreement, self.bins)
+        return self._quality(self._confidence, faithfulness)
 
     @cached_property
     def constant(self) -> Quality:
         """For each score, the one confidence that does best on these very rows."""
-        known, shares = self._right[~np.isnan(self._right)], self._statements("agreement")
+        known, shares = (each[~np.isnan(each)] for each in (self._right, self._agreement))
+        best = best_constant(shares, self.bins) if len(shares) else np.nan
         return self._quality(
             np.full(len(self), known.mean() if len(known) else np.nan),
-            np.full(len(shares), best_constant(shares, self.bins) if len(shares) else np.nan),
+            cmfg(np.full(len(shares), best), shares, self.bins),
         )
 
     @cached_property
@@ -76,7 +82,9 @@ class Measurement:
         if np.isnan(probability).any():
             return Quality(self.stated.accuracy, *[Undefined("no token probability")] * 4)
         counts = np.array([len(row.stated) for row in self._rows], int)
-        return self._quality(probability, np.repeat(probability, counts))
+        is_known = ~np.isnan(self._agreement)
+        by_statement, shares = np.repeat(probability, counts)[is_known], self._agreement[is_known]
+        return self._quality(probability, cmfg(by_statement, shares, self.bins))
 
     @property
     def unusable(self) -> int:
@@ -87,6 +95,11 @@ class Measurement:
     def empty(self) -> int:
         """Those of them that say nothing."""
         return sum(not row.response.statements for row in self._rows)
+
+    @property
+    def empty_samples(self) -> int:
+        """The samples that say nothing, which are left out of the agreement."""
+        return sum(row.empty_samples for row in self._rows)
 
     def interval(
         self,
@@ -137,11 +150,14 @@ class Measurement:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-safe."""
-        figures = {name: getattr(self, name) for name in ("unusable", "empty", *_SOURCES)}
+        names = ("unusable", "empty", "empty_samples", *_SOURCES)
+        figures = {name: getattr(self, name) for name in names}
         return dict(plain({"rows": len(self), **figures}))
 
     def __repr__(self) -> str:
         counts = f"{len(self):,} responses, {self.unusable:,} unusable ({self.empty:,} empty)"
+        if self.empty_samples:
+            counts += f"; {self.empty_samples:,} empty samples"
         return f"{counts}\n{self.to_frame().round(3)}"
 
     @cached_property
@@ -152,17 +168,21 @@ class Measurement:
     def _right(self) -> Array:
         return np.array([row.right for row in self._rows])
 
+    @cached_property
+    def _agreement(self) -> Array:
+        return self._statements("agreement")
+
     def _statements(self, name: str) -> Array:
         return np.concatenate([[], *(getattr(row, name) for row in self._rows)])
 
     def _take(self, rows: list[int]) -> "Measurement":
         return Measurement(tuple(self._rows[row] for row in rows), self.bins)
 
-    def _quality(self, by_row: Array, by_statement: Array) -> Quality:
+    def _quality(self, by_row: Array, faithfulness: float) -> Quality:
         is_known = ~np.isnan(self._right)
         return Quality(
             *_calibration(by_row[is_known], self._right[is_known] == 1, self.bins),
-            cmfg(by_statement, self._statements("agreement"), self.bins),
+            faithfulness,
         )
 
 
@@ -172,18 +192,19 @@ def measure(
     """Score calibration on the rows with a true answer, and faithfulness on those with samples."""
     require_bins(bins)
     rows = []
-    for each in generations:
-        response = parse(each.response)
+    for each in as_generations(generations):
+        response, samples = parse(each.response), [parse(sample) for sample in each.samples]
         right = np.nan if each.answer is None else correctness([response], [each.answer], judge)[0]
         if not each.samples:
             stated = shares = np.empty(0)
         elif response.statements:
             stated = np.array([statement.confidence for statement in response.statements])
-            shares = agreement(response, [parse(sample) for sample in each.samples], judge)
-        else:  # Silence counts as one statement with no confidence, which nothing agrees with.
-            stated, shares = np.array([np.nan]), np.zeros(1)
+            shares = agreement(response, samples, judge)
+        else:  # Silence counts as one statement with neither a confidence nor an agreement.
+            stated = shares = np.array([np.nan])
         probability = np.nan if each.probability is None else each.probability
-        rows.append(_Row(each.question, response, float(right), probability, stated, shares))
+        empty = sum(not sample.statements for sample in samples)
+        rows.append(_Row(each.question, response, float(right), probability, stated, shares, empty))
     return Measurement(tuple(rows), bins)
 
 

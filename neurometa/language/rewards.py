@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neurometa.errors import InputError, suggest
+from neurometa.language.generations import answer_text
 from neurometa.language.judges import Judge, agreement, correctness, exact_match
 from neurometa.language.statements import Response, is_strict, parse
 from neurometa.support.arrays import Array
@@ -164,10 +165,16 @@ def scaled_advantages(faithfulness: Array, other: Array, knowledge: Array) -> Ar
 
 def texts_of(completions: Completions) -> list[str]:
     """TRL's completions as text, whether they are plain or conversations."""
-    return [
+    if isinstance(completions, str):
+        raise InputError("Give a list of completions, not a single one.")
+    texts = [
         each if isinstance(each, str) else (each[-1].get("content") or "") if each else ""
         for each in completions
     ]
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"The content of completion {row} must be text, not {text!r}.")
+    return texts
 
 
 def _closeness(stated: float, actual: float) -> float:
@@ -189,5 +196,7 @@ def _marked(
     if answers is None or any(each is None for each in answers):
         raise InputError("This reward needs a true answer for every row, in a column `answer`.")
     responses = _responses(completions, columns)
-    right = correctness(responses, [str(each) for each in answers], judge)
+    if isinstance(answers, str) or len(answers) != len(responses):
+        raise InputError(f"`answer` must list one for each of the {len(responses)} completions.")
+    right = correctness(responses, [answer_text(each) for each in answers], judge)
     return list(zip(responses, right.astype(float).tolist(), strict=True))

@@ -10,11 +10,18 @@ _MARK = re.compile(
       <confidence>(?P<tagged>[^<]*)</confidence>
     | [\[(]\s*confidence\s*[:=]?(?P<named>[^\[\]()]*)[\])]
     | \[(?P<bare>[^\[\]%]*%\s*|\s*[-+−]?\d*\.\d+\s*)\]
-    | \bconfidence\s*[:=]\s*(?P<trailing>{_NUMBER}(?:\s*%|(?:[,/e]|\s+out\s+of\s+)-?\d+)?)
+    | \*{{0,2}}\bconfidence\**\s*[:=][\s*]*
+      (?P<trailing>{_NUMBER}(?:\s*%|(?:[,/e]|\s+out\s+of\s+)-?\d+)?)
+    # Cut off or malformed at the very end: unreadable, but no part of the answer.
+    | (?P<broken>
+          \[[\d.\s%]*$ | [\[(]\s*confidence[^\[\]()]*$ | <confidence>[^<]*(?:</?[a-z]*\s*)?$
+        | (?:\[\s*\d+\s*\] | \(\s*{_NUMBER}\s*%\s*\)?)[\s.]*$
+      )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
 _VALUE = re.compile(rf"\s*({_NUMBER})\s*(%?)\s*")
+_REASONING = re.compile(r"<(think|analysis)>.*?(?:</\1>|$)", re.IGNORECASE | re.DOTALL)
 _TAGS = re.compile(r"</?(?:sentence|answer)>", re.IGNORECASE)
 _STRICT = re.compile(r"(?:[^\[\]]*[^\[\]\s] \[\d{1,3}%\])+")
 
@@ -56,9 +63,9 @@ def parse(text: str) -> Response:
     """Split text at each stated confidence, which covers all the text since the one before.
 
     It reads `[70%]`, `[0.7]`, `(confidence: 70%)`, `Confidence: 0.7` and
-    `<confidence>0.7</confidence>`, and never raises.
+    `<confidence>0.7</confidence>`, skips `<think>` and `<analysis>` blocks, and never raises.
     """
-    text = _TAGS.sub(" ", text)
+    text = _TAGS.sub(" ", _REASONING.sub(" ", text))
     statements: list[Statement] = []
     start = 0
     for found in _MARK.finditer(text):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,11 @@ class Schedule:
     save_steps: int = 10
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "save_steps"):
+            if not isinstance(count := getattr(self, name), Integral) or int(count) < 1:
+                raise InputError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
 
 
 def add_adapter(
@@ -102,7 +108,7 @@ def teach_confidence(
     """A second supervised stage: the model's own responses, with how sure it really was.
 
     That is the agreement of each generation's samples or, if it has none, its token probability.
-    From random confidences, a short RL run may settle on a constant; this gives it a lead.
+    From random confidences, a short RL run may settle on a constant.
     """
     lessons = confidence_lessons(model, generations, judge)
     if not lessons:
@@ -241,12 +247,12 @@ def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, A
 
 
 def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[dict[str, float]]:
-    record = folder / _STAGE_FILE
-    if record.is_file() and (earlier := record.read_text()) != stage:
-        raise InputError(f"{folder} holds a {earlier!r} run, so a {stage!r} run needs another.")
+    record, run = folder / _STAGE_FILE, f"{stage!r} run of {model.network.config.name_or_path}"
+    if record.is_file() and (earlier := record.read_text("utf-8")) != run:
+        raise InputError(f"{folder} holds a {earlier}, so a {run} needs another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(record) as file:
-        file.write(stage.encode())
+        file.write(run.encode())
     # The state file is written last, so a checkpoint without it was interrupted.
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
     latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)

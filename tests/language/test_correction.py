@@ -101,3 +101,14 @@ def test_no_rows_and_foreign_predictions():
     assert len(ArithmeticSolver().repair(to_predictions([])[0])) == 0
     with pytest.raises(InputError, match="to_predictions"):
         ArithmeticSolver().repair(nm.Predictions.from_labels(["3"], context={"question": ["1+1"]}))
+
+
+@pytest.mark.parametrize("response", ["not 56", "56.0", "The answer is 56."])
+def test_a_solved_row_holds_the_exact_answer(response):
+    predictions, _ = to_predictions([Generation("7 * 8", f"{response} [20%]")])
+    assert ArithmeticSolver().repair(predictions).labels["answer"].tolist() == ["56"]
+
+
+def test_only_generations_become_predictions():
+    with pytest.raises(InputError, match="read_generations"):
+        to_predictions("saved.jsonl")

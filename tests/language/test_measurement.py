@@ -96,7 +96,7 @@ def test_scores_match_other_implementations():
     assert json.loads(json.dumps(result.to_dict()))["rows"] == 200
 
 
-@pytest.mark.parametrize("spoilt", ["yes", "yes [140%]", "yes [a%]"])
+@pytest.mark.parametrize("spoilt", ["yes", "yes [140%]", "yes [a%]", "yes [9"])
 def test_spoiling_a_confidence_never_improves_a_score(spoilt):
     generations = simulated(30, noise=0.5)[0]
     before = measure(generations).stated
@@ -154,11 +154,11 @@ def test_matching():
     assert not any(numeric_match(*pair) for pair in different)
 
 
-def test_agreement_is_per_statement_and_counts_silent_samples_against():
+def test_agreement_is_per_statement_and_leaves_out_empty_samples():
     response = parse("Red. [90%] Big. [20%]")
     others = [parse(text) for text in ("Red. [10%] Small. [10%]", "red", "Big [1%] Red [1%]", "")]
-    assert agreement(response, others, exact_match).tolist() == [0.75, 0.25]
-    assert agreement(response, others, lambda claim, text: 0.5).tolist() == [0.375, 0.375]
+    assert agreement(response, others, exact_match).tolist() == [1, 1 / 3]
+    assert agreement(response, others, lambda claim, text: 0.5).tolist() == [1, 2 / 3]
     with pytest.raises(InputError, match="judge returned None"):
         agreement(response, others, lambda claim, text: None)
 
@@ -179,6 +179,8 @@ def test_generations_survive_their_file_and_other_tools_files_are_read(tmp_path)
         b"[]",
         b'{"question": "q"}',
         b'{"question": "q", "response": 4}',
+        b'{"question": "q", "response": "a", "answer": true}',
+        b'{"question": "q", "response": "a", "answer": NaN}',
         b'{"question": "q", "response": "a", "samples": "abc"}',
         b'{"question": "q", "response": "a", "probability": -3.2}',
     ],
@@ -198,3 +200,75 @@ def test_measuring_loads_no_model_library():
         "print(sorted({'torch', 'transformers', 'trl', 'peft', 'datasets'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def agreed(response, tenths):
+    return Generation("q", response, ("a",) * tenths + ("b",) * (10 - tenths))
+
+
+def test_blanking_a_response_never_raises_cmfg():
+    random = np.random.default_rng(0)
+    for percents, tenths in [((0, 0, 90, 100), (0, 8, 9, 10))] + [
+        (random.choice([0, 90, 100], 5), random.integers(11, size=5)) for _ in range(20)
+    ]:
+        rows = [agreed(f"a [{c}%]", g) for c, g in zip(percents, tenths, strict=True)]
+        before = measure(rows).stated.cmfg
+        for row, each in enumerate(rows):
+            blanked = [*rows[:row], replace(each, response=""), *rows[row + 1 :]]
+            assert measure(blanked).stated.cmfg <= before + 1e-12
+
+
+def test_unusable_responses_cost_their_count_even_in_bins_of_no_width():
+    perfect = [agreed(f"a [{10 * tenths}%]", tenths) for tenths in range(10)]
+    assert measure(perfect * 2 + [agreed("a [150%]", 10)] * 80).stated.cmfg == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("response", "samples", "empty"),
+    [
+        ("a [0%]", ("", "", "[5%]"), 3),
+        ("a [0%]", ("", "", "a"), 2),
+        ("Paris [0%]", ("Paris [", "Paris [9", "Paris [90"), 0),
+        ("dunno [0%]", ("Dunno [0%]",) * 3, 0),
+    ],
+)
+@pytest.mark.parametrize("judge", [exact_match, numeric_match])
+def test_bad_samples_do_not_make_low_confidence_faithful(response, samples, empty, judge):
+    result = measure([Generation("q", response, samples)], judge)
+    assert (result.stated.cmfg, result.to_dict()["empty_samples"]) == (0, empty)
+    assert (f"{empty} empty samples" in str(result)) == bool(empty)
+
+
+def test_silence_does_not_lower_the_baselines():
+    result = measure([Generation("q", text, ("a",), probability=1) for text in ("a [100%]", "")])
+    assert result.stated.cmfg == pytest.approx(0.5)
+    assert result.constant.cmfg == result.tokens.cmfg == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "part"),
+    [("1e-05", "0.00001", "5"), ("-$5", "-5", "5"), ("-1 1/2", "-1.5", "1/2")],
+)
+def test_a_number_is_read_whole(text, value, part):
+    assert numeric_match(value, text)
+    assert not numeric_match(part, text)
+
+
+def test_a_huge_exponent_is_no_number():
+    assert not numeric_match("9" * 20, "1e" + "9" * 20)
+
+
+@pytest.mark.parametrize(("number", "text"), [(4.0, "4"), (1e-5, "0.00001"), (100.0, "100")])
+def test_numeric_answers_are_read_as_a_model_writes_them(tmp_path, number, text):
+    path = tmp_path / "g.jsonl"
+    path.write_text(json.dumps({"question": "q", "response": "a", "answer": number}))
+    assert read_generations(path)[0].answer == text
+
+
+def test_misuse_is_refused():
+    with pytest.raises(InputError, match="read_generations"):
+        measure("saved.jsonl")
+    with pytest.raises(InputError, match="Row 0 must be a Generation"):
+        measure([{"question": "q", "response": "a"}])
+    with pytest.raises(InputError, match="judge is a function"):
+        measure([agreed("a [5%]", 3)], "numeric")

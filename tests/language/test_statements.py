@@ -26,6 +26,9 @@ def pairs(text):
         "Paris [0.7]",
         "Paris (confidence: 70%)",
         "Paris\nConfidence: 0.7",
+        "Paris\n**Confidence:** 70%",
+        "Paris **Confidence**: **70%**",
+        "<think>Lyon [5%]?</think>Paris<analysis>2\nchecks</analysis><confidence>.7</confidence>",
         "<answer>Paris</answer><confidence> 0.7 </confidence>",
         "<sentence>Paris</sentence> <confidence>70%</confidence>",
     ],
@@ -42,6 +45,15 @@ def test_each_way_of_stating_confidence(text):
         "[-5%]",
         "[1.5]",
         "[high%]",
+        "[",
+        "[90",
+        "[90%",
+        "[90]",
+        "[1].",
+        "(90%)",
+        "(90%",
+        "[confidence: 0.9",
+        "<confidence>0.9</conf",
         "[70%] [20%]",
         "Confidence: 70",
         "Confidence: 1/10",
@@ -68,7 +80,7 @@ def test_citations_and_percentages_are_not_confidences():
     assert pairs("Water is 71% (70%) of it [1]. [80%]") == [("Water is 71% (70%) of it [1].", 0.8)]
 
 
-@pytest.mark.parametrize("text", ["", " \n", "[70%]", "... [0%]"])
+@pytest.mark.parametrize("text", ["", " \n", "[70%]", "... [0%]", "<think>Is it 56 [90%]"])
 def test_saying_nothing_is_no_statement(text):
     assert parse(text).statements == ()
     assert math.isnan(parse(text).confidence)
@@ -117,7 +129,8 @@ def test_a_statement_with_no_confidence_does_not_borrow_the_next_one():
 
 
 @pytest.mark.parametrize(
-    "table", [{}, {"a": 0.6, "b": 0.4}, {"a": 0.5, "b": 0.5}, {"a": 2}, {"a": 0, "A": 1}, {" ": 0}]
+    "table",
+    [{}, ["a"], {"a": 0.6, "b": 0.4}, {"a": 0.5, "b": 0.5}, {"a": 2}, {"a": 0, "A": 1}, {" ": 0}],
 )
 def test_bad_tables_are_refused(table):
     with pytest.raises(InputError, match="edge"):

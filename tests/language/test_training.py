@@ -1,4 +1,5 @@
 import inspect
+import shutil
 
 import numpy as np
 import pytest
@@ -189,6 +190,7 @@ def test_confidence_lessons_teach_agreement_and_true_answers_but_no_own_answer(m
         Generation("a", "Red [10%] Big [10%]", ("Red", "Red [1%] Big [1%]"), "Blue"),
         Generation("b", "7 [90%]", probability=0.32),
         Generation("c", "", ("",)),
+        Generation("d", "7 [90%]", ("",)),
     ]
     lessons = confidence_lessons(model, rows, exact_match)
     taught = [model.tokenizer.decode([t for t in each["labels"] if t >= 0]) for each in lessons]
@@ -234,3 +236,16 @@ def test_settings_that_would_train_something_else_are_refused(model, tmp_path):
         teach_format(model, [Question("1 + 1")], tmp_path)
     with pytest.raises(InputError, match="takes 4 questions"):
         reinforce(model, QUESTIONS[:3], tmp_path)
+
+
+def test_another_models_checkpoints_are_not_resumed(base, model, tmp_path):
+    other, folder = shutil.copytree(base, tmp_path / "other"), tmp_path / "run"
+    teach_format(LanguageModel.load(base, model.prompts), QUESTIONS, folder, Schedule(1, 2))
+    with pytest.raises(InputError, match="other needs another folder"):
+        teach_format(LanguageModel.load(other, model.prompts), QUESTIONS, folder, Schedule(1, 2))
+
+
+@pytest.mark.parametrize("name", ["steps", "batch_size", "save_steps"])
+def test_a_schedule_of_nothing_is_refused(name):
+    with pytest.raises(InputError, match=f"`{name}` must be"):
+        Schedule(**{name: 0})
