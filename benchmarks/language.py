@@ -25,7 +25,7 @@ def arithmetic(data: Path, results: Results) -> None:
     rlmf = measured["rlmf"]
     lead = rlmf.stated.cmfg - rlmf.constant.cmfg
     results.add("RLMF: cMFG*", rlmf.stated.cmfg, at_least=0.80)
-    results.add("RLMF: cMFG* above the best constant", lead, at_least=0)
+    results.add("RLMF: cMFG* above the best constant", lead, at_least=1e-6)
     _interval(results, "RLMF: cMFG* above the best constant", rlmf, "cmfg", "constant")
     before = measured["confidence"].stated
     fall, change = 1 - rlmf.stated.brier / before.brier, rlmf.stated.accuracy - before.accuracy

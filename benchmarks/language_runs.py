@@ -34,7 +34,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 @dataclass(frozen=True)
 class Split:
-    """Settings were chosen on `development`, and nothing on `test`."""
+    """`development` is for choosing settings, and `test` only for reporting."""
 
     test: list[Question]
     development: list[Question]
