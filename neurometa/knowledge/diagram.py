@@ -54,10 +54,6 @@ class Diagram:
             np.stack([self.columns, slots, codes], axis=1),
         )
 
-    @property
-    def edges(self) -> int:
-        return int(self._arrays[0].shape[1])
-
     def best(self, weights: Array) -> tuple[Array, Array]:
         """The codes of `slots` in each row's best labelling, and whether it has one."""
         assignment = np.full((len(weights), self._width), -1, dtype=np.int32)
