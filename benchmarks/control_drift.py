@@ -7,6 +7,7 @@ import torch
 from control_digits import checksum, mnist, numbers
 from torch import nn
 from torchvision.transforms.functional import InterpolationMode, rotate
+from training import train_one_cycle
 
 import neurometa as nm
 from neurometa import control, cues, reasoners
@@ -34,15 +35,7 @@ def trained_cnn(images, digits, seed, widths=(8, 16), epochs=2):
         nn.ReLU(),
         nn.Linear(128, 10),
     ).to(memory_format=torch.channels_last)
-    batches = [b for _ in range(epochs) for b in torch.randperm(len(digits)).split(64)]
-    optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=len(batches))
-    for rows in batches:
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(model(images[rows]), digits[rows]).backward()
-        optimiser.step()
-        schedule.step()
-    return model.eval()
+    return train_one_cycle(model, images, digits, epochs=epochs, batch_size=64, peak_rate=5e-3)
 
 
 class PerImage(nn.Sequential):

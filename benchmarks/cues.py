@@ -90,6 +90,7 @@ def gain(data, results):
 def trained_cnn(images, labels):
     import torch
     from torch import nn
+    from training import train_one_cycle
 
     torch.manual_seed(0)
     model = nn.Sequential(
@@ -97,15 +98,7 @@ def trained_cnn(images, labels):
         *(nn.Conv2d(16, 32, 5), nn.MaxPool2d(2), nn.BatchNorm2d(32), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, 10)),
     ).to(memory_format=torch.channels_last)
-    batches = [rows for _ in range(3) for rows in torch.randperm(len(images)).split(128)]
-    optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=len(batches))
-    for rows in batches:
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
-        optimiser.step()
-        schedule.step()
-    return model.eval()
+    return train_one_cycle(model, images, labels, epochs=3, batch_size=128, peak_rate=3e-3)
 
 
 def cnn_predictions(data):
