@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import SupportsFloat
 
 from neurometa.errors import InputError, suggest
 from neurometa.language.statements import Response, Statement, parse
@@ -48,10 +49,10 @@ class Hedges:
 
     def phrase(self, confidence: float) -> str:
         """The nearest phrase; of two as near, the weaker."""
+        if not isinstance(confidence, SupportsFloat) or confidence < 0 or confidence > 1:
+            raise InputError(f"A confidence must be from 0 to 1, not {confidence!r}.")
         if math.isnan(confidence):
             return self.unknown
-        if not 0 <= confidence <= 1:
-            raise InputError(f"A confidence must be from 0 to 1, not {confidence!r}.")
         return min(self.table, key=lambda each: round(abs(self.table[each] - confidence), 9))
 
     def confidence(self, phrase: str) -> float:

@@ -122,9 +122,15 @@ def as_tensor(data: Any) -> Tensor:
 def classify(model: nn.Module, items: Tensor, classes: int) -> Tensor:
     """The (items, classes) logits. Floats take the model's precision; integers are left alone."""
     weight = next(model.parameters())
-    logits: Tensor = model(
-        items.to(weight) if items.is_floating_point() else items.to(weight.device)
-    )
+    try:
+        logits: Tensor = model(items.to(weight if items.is_floating_point() else weight.device))
+    except RuntimeError as error:
+        if items.is_floating_point():
+            raise
+        raise InputError(
+            f"The model failed on {items.dtype} inputs: {error}. Integers reach it as they are, "
+            "so scale images to floats first."
+        ) from error
     if logits.shape != (len(items), classes):
         raise InputError(
             f"The model gave shape {tuple(logits.shape)} for {len(items)} single inputs of shape "

@@ -142,3 +142,5 @@ def test_unknown_hedges_and_confidences_are_refused():
         Hedges().confidence("probaly")
     with pytest.raises(InputError, match="70"):
         Hedges().phrase(70)
+    with pytest.raises(InputError, match="not None"):
+        Hedges().phrase(None)

@@ -113,6 +113,7 @@ def test_training_is_repeatable_and_takes_lightning_callbacks():
         (4, blobs(DIGITS[:, :1]), DIGITS.sum(axis=1), r"slots of shape \(2,\)"),
         (5, blobs(DIGITS), DIGITS.sum(axis=1), "each of the 4 classes"),
         (4, blobs(DIGITS[:0]), [], "no rows"),
+        (4, (blobs(DIGITS) > 0.5).astype(np.uint8), DIGITS.sum(axis=1), "uint8 inputs"),
     ],
 )
 def test_bad_input_is_named(classes, inputs, totals, message):
