@@ -1,5 +1,6 @@
 """The stages of training: teach the format, choose the questions, reinforce."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -12,12 +13,13 @@ from neurometa.errors import InputError
 from neurometa.language.extra import require_extra
 from neurometa.language.generations import Generation, Question, as_questions
 from neurometa.language.judges import Judge, exact_match
-from neurometa.language.lessons import Lesson, confidence_lessons, format_lessons
+from neurometa.language.lessons import Lesson, confidence_lessons, format_lessons, level_tokens
 from neurometa.language.model import LanguageModel
 from neurometa.language.rewards import preset
 from neurometa.support.atomic import PathLike, atomic_write
 
 _STAGE_FILE = "neurometa_stage.txt"
+_REFERENCE = "ref"  # TRL's frozen copy of the adapter, for the KL penalty.
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def teach_confidence(
     """A second supervised stage: the model's own responses, with how sure it really was.
 
     That is the agreement of each generation's samples or, if it has none, its token probability.
-    From random confidences, a short RL run may settle on a constant.
+    The answers are held as they were. From random confidences, a short RL run learns little.
     """
     lessons = confidence_lessons(model, generations, judge)
     if not lessons:
@@ -148,11 +150,14 @@ def reinforce(
     *,
     method: str = "rlmf",
     judge: Judge = exact_match,
-    generations: int = 8,
+    generations: int = 4,
+    kl: float = 0.08,
 ) -> list[dict[str, float]]:
     """GRPO on the model's adapter. Resumes from `folder`, saves the model there, returns the log.
 
     `method` is "rlmf", "faithfulness" (the same rewards, unscaled), "rlcr" or "correctness".
+    `kl` weighs the divergence from the model as it came, as a share of the method's largest reward
+    weight. With none, a short run tends to settle on one confidence for every answer.
     """
     require_extra()
     from datasets import Dataset
@@ -162,6 +167,8 @@ def reinforce(
     from neurometa.language.trainer import RLMFTrainer
 
     schedule = schedule or Schedule()
+    if not 0 <= kl < math.inf:
+        raise InputError(f"kl must be a finite number of at least 0, not {kl!r}.")
     rewards, weights = map(list, zip(*preset(method, judge), strict=True))
     rows = [
         {"prompt": model.answer_prompt(each.text), "question": each.text, "answer": each.answer}
@@ -175,7 +182,7 @@ def reinforce(
             max_completion_length=model.prompts.max_tokens,
             reward_weights=weights,
             scale_rewards="none",
-            beta=0.0,
+            beta=kl * max(weights),
             pad_to_multiple_of=None,
         )
     )
@@ -206,14 +213,17 @@ def _supervise(
 ) -> list[dict[str, float]]:
     require_extra()
     from datasets import Dataset
-    from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
+    from transformers import DataCollatorForSeq2Seq, TrainingArguments
+
+    from neurometa.language.lesson_trainer import LessonTrainer
 
     _prepare(model, schedule.seed)
-    trainer = Trainer(
+    trainer = LessonTrainer(
         model.network,
         TrainingArguments(**_settings(folder, schedule, train_sampling_strategy="group_by_length")),
         DataCollatorForSeq2Seq(model.tokenizer),
         Dataset.from_list(lessons),
+        level_tokens=level_tokens(model),
     )
     return _run(trainer, model, folder, stage)
 
@@ -223,6 +233,12 @@ def _prepare(model: LanguageModel, seed: int) -> None:
         model.tokenizer.pad_token = model.tokenizer.eos_token
     if not hasattr(model.network, "peft_config"):
         add_adapter(model, seed=seed)
+    _drop_reference(model)  # A run that was interrupted leaves its own.
+
+
+def _drop_reference(model: LanguageModel) -> None:
+    if _REFERENCE in model.network.peft_config:
+        model.network.delete_adapter(_REFERENCE)
 
 
 def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, Any]:
@@ -257,6 +273,7 @@ def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[d
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
     latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
     trainer.train(resume_from_checkpoint=latest and str(latest))
+    _drop_reference(model)
     if trainer.is_world_process_zero():
         model.save(folder)
     return list(trainer.state.log_history)

@@ -7,17 +7,14 @@ import torch
 
 from neurometa.errors import InputError, NeurometaError
 from neurometa.language import (
-    Generation,
     LanguageModel,
     Question,
     Schedule,
     add_adapter,
     arithmetic_questions,
-    exact_match,
     parse,
     reinforce,
     rewards,
-    teach_confidence,
     teach_format,
 )
 
@@ -27,7 +24,6 @@ from datasets import Dataset  # noqa: E402
 
 from neurometa.language import RLMFTrainer  # noqa: E402
 from neurometa.language.cpu_trainer import CPUTrainer  # noqa: E402
-from neurometa.language.lessons import confidence_lessons  # noqa: E402
 
 QUESTIONS = arithmetic_questions(16)
 
@@ -185,26 +181,38 @@ def test_rlcr_teaches_a_model_that_is_always_wrong_to_say_so(model, tmp_path):
     assert stated() < before - 0.1
 
 
-def test_confidence_lessons_teach_agreement_and_true_answers_but_no_own_answer(model):
-    rows = [
-        Generation("a", "Red [10%] Big [10%]", ("Red", "Red [1%] Big [1%]"), "Blue"),
-        Generation("b", "7 [90%]", probability=0.32),
-        Generation("c", "", ("",)),
-        Generation("d", "7 [90%]", ("",)),
-    ]
-    lessons = confidence_lessons(model, rows, exact_match)
-    taught = [model.tokenizer.decode([t for t in each["labels"] if t >= 0]) for each in lessons]
-    assert taught == [" [99%] [50%]</s>", "Blue [", " [30%]</s>"]
-    assert model.tokenizer.decode(lessons[0]["input_ids"]) == "Math: a = Red [99%] Big [50%]</s>"
-    with pytest.raises(InputError, match="neither samples nor"):
-        confidence_lessons(model, [Generation("a", "b")], exact_match)
+def test_the_kl_penalty_holds_the_model_near_the_one_that_came(taught, tmp_path):
+    def mean_confidence(model):
+        generations = model.ask(QUESTIONS * 8, samples=0, temperature=1)
+        return np.nanmean([parse(each.response).confidence for each in generations])
+
+    hopeless, after = [Question(each.text, "never") for each in QUESTIONS], {}
+    for kl in (0, 5):
+        model, schedule = LanguageModel.load(taught), Schedule(15, 32, 1e-3, 15)
+        reinforce(model, hopeless, tmp_path / str(kl), schedule, method="rlcr", kl=kl)
+        after[kl] = mean_confidence(model)
+    before = mean_confidence(LanguageModel.load(taught))
+    assert abs(after[5] - before) < (before - after[0]) / 2
 
 
-def test_the_confidence_stage_changes_what_is_stated(model, tmp_path):
-    rows = [Generation(q.text, f"{q.answer} [0%]", (), q.answer, 0.7) for q in QUESTIONS]
-    teach_confidence(model, rows, tmp_path, Schedule(20, 8, 2e-3, 20))
-    stated = [parse(each.response).confidence for each in model.ask(QUESTIONS, samples=0)]
-    assert stated.count(0.7) >= 12
+def test_the_reference_adapter_is_neither_kept_nor_saved(model, tmp_path):
+    def interrupt(claim, text):
+        raise KeyboardInterrupt
+
+    trained = weights(model)
+    with pytest.raises(KeyboardInterrupt):
+        reinforce(model, QUESTIONS, tmp_path / "a", Schedule(2, 8), judge=interrupt)
+    for folder in (tmp_path / "b", tmp_path / "c"):
+        before = weights(model)
+        log = reinforce(model, QUESTIONS, folder, Schedule(2, 8, 1e-3, save_steps=1))
+        assert log[0]["kl"] == pytest.approx(0, abs=1e-6)  # Each run is held to its own start.
+        assert log[1]["kl"] > 1e-6
+        assert list(model.network.peft_config) == ["default"]
+        assert [path.parent for path in folder.glob("*/adapter_config.json")] == [
+            *folder.glob("checkpoint-*")
+        ]
+        assert weights(model).shape == trained.shape
+        assert not torch.equal(weights(model), before)
 
 
 def test_a_model_that_only_babbles_is_penalised_and_counted(base, model, tmp_path):
@@ -234,7 +242,9 @@ def test_settings_that_would_train_something_else_are_refused(model, tmp_path):
         RLMFTrainer(model, [rewards.RLCR()], config(tmp_path))
     with pytest.raises(InputError, match="no true answer"):
         teach_format(model, [Question("1 + 1")], tmp_path)
-    with pytest.raises(InputError, match="takes 4 questions"):
+    with pytest.raises(InputError, match="kl must be"):
+        reinforce(model, QUESTIONS, tmp_path, kl=-1)
+    with pytest.raises(InputError, match="takes 8 questions"):
         reinforce(model, QUESTIONS[:3], tmp_path)
 
 

@@ -1,0 +1,45 @@
+"""The loss of the supervised stages."""
+
+from typing import Any
+
+import torch
+from transformers import Trainer
+
+from neurometa.language.lessons import HELD, LEVEL_LABELS, NEIGHBOURS
+
+
+class LessonTrainer(Trainer):
+    """Cross-entropy on taught tokens and levels, plus KL from the model as it came on held tokens.
+
+    `level_tokens` are the tokens that choose each level of confidence.
+    """
+
+    def __init__(self, network: Any, *others: Any, level_tokens: list[int]) -> None:
+        super().__init__(network, *others)
+        self.model_accepts_loss_kwargs = False  # The loss is a mean over one batch.
+        self._network, self._level_tokens = network, level_tokens
+        self._before = {
+            name: weight.detach().clone()
+            for name, weight in network.named_parameters()
+            if weight.requires_grad
+        }
+
+    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
+        labels = inputs["labels"][:, 1:]
+        places = (labels >= LEVEL_LABELS[0]).any(0).nonzero()[:, 0]
+        labels = labels[:, places]
+        is_token, is_held = labels >= 0, labels == HELD
+        is_level = (labels >= LEVEL_LABELS[0]) & (labels <= LEVEL_LABELS[-1])
+        arguments = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        arguments |= {"logits_to_keep": places, "use_cache": False}
+
+        log_probs = model(**arguments).logits.float().log_softmax(-1)
+        shares = log_probs.new_tensor(NEIGHBOURS)[labels[is_level] - LEVEL_LABELS[0]]
+        loss = -log_probs[is_token].gather(1, labels[is_token][:, None]).sum()
+        loss -= (shares * log_probs[is_level][:, self._level_tokens]).sum()
+        if is_held.any():
+            with torch.no_grad():
+                before = torch.func.functional_call(self._network, self._before, (), arguments)
+            wanted = before.logits[is_held].float().softmax(-1)
+            loss += torch.nn.functional.kl_div(log_probs[is_held], wanted, reduction="sum")
+        return loss / (is_token | is_level).sum()
