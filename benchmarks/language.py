@@ -15,7 +15,7 @@ import neurometa as nm
 from neurometa import cues, language
 from neurometa.language import Measurement
 
-STAGES = ("confidence", "rlmf", "rlcr", "correctness")
+STAGES = ("format", "confidence", "rlmf", "rlcr", "correctness")
 SCORES = ("accuracy", "ece", "brier", "auroc", "cmfg")
 
 
@@ -27,11 +27,12 @@ def arithmetic(data: Path, results: Results) -> None:
     results.add("RLMF: cMFG*", rlmf.stated.cmfg, at_least=0.80)
     results.add("RLMF: cMFG* above the best constant", lead, at_least=1e-6)
     _interval(results, "RLMF: cMFG* above the best constant", rlmf, "cmfg", "constant")
-    before = measured["confidence"].stated
-    fall, change = 1 - rlmf.stated.brier / before.brier, rlmf.stated.accuracy - before.accuracy
-    results.add("RLMF: fall in Brier from the supervised stages", fall, at_least=0.20)
-    results.add("RLMF: change in accuracy from the supervised stages", change, at_least=-0.02)
-    for stage in ("confidence", "rlcr"):
+    for stage in ("format", "confidence"):
+        before = measured[stage].stated
+        fall, change = 1 - rlmf.stated.brier / before.brier, rlmf.stated.accuracy - before.accuracy
+        results.add(f"RLMF: fall in Brier from the {stage} stage", fall, at_least=0.20)
+        results.add(f"RLMF: change in accuracy from the {stage} stage", change, at_least=-0.02)
+    for stage in ("format", "confidence", "rlcr"):
         _differences(results, rlmf, stage, measured[stage])
 
 

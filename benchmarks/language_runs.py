@@ -24,9 +24,9 @@ WORK = Path(os.environ.get("NEUROMETA_WORK", "build/language"))
 # Every token costs CPU time, so the prompts are as short as the model can work with.
 PROMPTS = Prompts("{question}", "{question}{response} Sure?", chat=False, max_tokens=12)
 QUIET = {"disable_tqdm": True}
-CONFIDENCE = Schedule(steps=60, batch_size=16, learning_rate=1e-3, options=QUIET)
-FORMAT = Schedule(steps=50, batch_size=16, learning_rate=1e-3, options=QUIET)
-RL = Schedule(steps=20, batch_size=32, learning_rate=3e-4, options=QUIET)
+FORMAT = Schedule(steps=100, batch_size=8, learning_rate=1e-3, save_steps=100, options=QUIET)
+CONFIDENCE = Schedule(steps=262, batch_size=8, learning_rate=2e-3, save_steps=131, options=QUIET)
+RL = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
 SAMPLES = 10
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -43,7 +43,7 @@ class Split:
 
 def arithmetic() -> Split:
     questions = [Question(f"Math: {q.text} = ", q.answer) for q in arithmetic_questions(1600)]
-    return Split(questions[:200], questions[400:550], questions[550:])
+    return Split(questions[:400], questions[400:550], questions[550:])
 
 
 def arc_easy(data: Path) -> Split:
@@ -53,10 +53,12 @@ def arc_easy(data: Path) -> Split:
         row = json.loads(line)
         choices = [choice.rstrip(".") for choice in row["choices"]]
         if len(row["question"].split()) <= 20 and all(len(c.split()) <= 2 for c in choices):
-            text = f"Question: {row['question']} ({', '.join(choices)})\nAnswer:\n"
+            # After a quote, the answer has the very tokens of its option, and can be copied.
+            options = ", ".join(f'"{choice}"' for choice in choices)
+            text = f'Options: {options}\nQuestion: {row["question"]}\nAnswer: "'
             questions.append(Question(text, choices[row["answer"]]))
     questions = [questions[row] for row in np.random.default_rng(0).permutation(len(questions))]
-    return Split(questions[:40], [], questions[100:164])
+    return Split(questions[:100], questions[100:140], questions[140:260])
 
 
 def trained(stage: str, data: Path) -> Path:
@@ -70,9 +72,9 @@ def trained(stage: str, data: Path) -> Path:
     if stage == "format":
         add_adapter(model, last_layers=8)
         # The few science questions teach only the format: later stages see arithmetic alone.
-        teach_format(model, questions + arc_easy(data).train, folder, FORMAT)
+        teach_format(model, questions[:680] + arc_easy(data).train, folder, FORMAT)
     elif stage == "confidence":
-        teach_confidence(model, model.ask(questions[:768], samples=0), folder, CONFIDENCE)
+        teach_confidence(model, model.ask(questions, samples=0), folder, CONFIDENCE)
     else:
         reinforce(model, questions, folder, RL, method=stage)
     (folder / "cpu_seconds").write_text(f"{time.process_time() - start:.0f}\n")

@@ -1,6 +1,6 @@
 """Train a language model to say how sure it is, then send its doubtful sums to an exact solver.
 
-    python examples/faithful_llm.py           SmolLM2-135M-Instruct, about 20 minutes on a CPU
+    python examples/faithful_llm.py           SmolLM2-135M-Instruct, about 30 minutes on a CPU
     python examples/faithful_llm.py --gpu     a 1.7B model and longer runs, in bfloat16
     python examples/faithful_llm.py --quick   a tiny random model, with no download
 
@@ -54,27 +54,28 @@ def main():
         folder /= quote(options.model, safe="")
     if options.quick:
         model = LanguageModel.load(options.model or tiny_model(folder / "base"), PROMPTS)
-        supervised, rl = Schedule(60, 16, 4e-3, save_steps=60), Schedule(2, 16)
+        form = sureness = Schedule(60, 16, 4e-3, save_steps=60)
+        rl = Schedule(2, 16)
         tested, pool, chosen = 40, 100, 4
     elif options.gpu:
         name = options.model or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
         model = LanguageModel.load(name, PROMPTS, dtype="bfloat16", device_map="cuda")
         half = {"bf16": True}
-        supervised = Schedule(200, 32, 2e-4, save_steps=100, options=half)
+        form = sureness = Schedule(200, 32, 2e-4, save_steps=100, options=half)
         rl = Schedule(1000, 128, 5e-5, save_steps=100, options=half)
         tested, pool, chosen = 1000, 6000, 3000
     else:
         model = LanguageModel.load(options.model or "HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS)
         language.add_adapter(model, last_layers=8)
-        supervised, rl = Schedule(60, 16, 1e-3), Schedule(20, 32, 3e-4)
-        tested, pool, chosen = 200, 768, 80
+        form, sureness, rl = Schedule(80, 8, 1e-3), Schedule(200, 8, 2e-3), Schedule(20, 32, 2e-4)
+        tested, pool, chosen = 200, 800, 160
 
     questions = language.arithmetic_questions(tested + pool)
     test, train = questions[:tested], questions[tested:]
 
-    language.teach_format(model, train, folder / "format", supervised)
+    language.teach_format(model, train, folder / "format", form)
     own_answers = model.ask(train, samples=0)
-    language.teach_confidence(model, own_answers, folder / "confidence", supervised)
+    language.teach_confidence(model, own_answers, folder / "confidence", sureness)
     print("After the supervised stages:", language.measure(model.ask(test)), sep="\n")
 
     train = language.select_questions(model, train, chosen)

@@ -151,7 +151,7 @@ def reinforce(
     method: str = "rlmf",
     judge: Judge = exact_match,
     generations: int = 4,
-    kl: float = 0.08,
+    kl: float = 0.04,
 ) -> list[dict[str, float]]:
     """GRPO on the model's adapter. Resumes from `folder`, saves the model there, returns the log.
 
