@@ -1,6 +1,7 @@
 """New concepts: a digit missing from an order, a chess piece, and multiples of three.
 
-The learner has its default settings throughout, and is never told whether anything is hidden.
+The learner is never told whether anything is hidden. Its settings are the defaults, but for the
+price of a rule in chess.
 """
 
 from functools import partial
@@ -86,9 +87,9 @@ class Task:
             chosen[digits == digit] = np.resize(own, (digits == digit).sum())
         return self.images[chosen]
 
-    def learn(self, knowledge, space, graph, digits, given, present=None):
+    def learn(self, knowledge, space, graph, digits, given, present=None, **settings):
         schedule = Schedule(1, 128, seed=self.seed)
-        learner = ConceptLearner(self.model, knowledge, space, graph, schedule=schedule)
+        learner = ConceptLearner(self.model, knowledge, space, graph, schedule=schedule, **settings)
         fit = partial(
             learner.fit,
             self.drawn(digits),
@@ -252,6 +253,7 @@ def chess_with(data: Path, hidden: str, seed: int) -> dict[str, float]:
         pieces[pieces >= 0],
         {"occupied": occupied, "safe": is_safe},
         occupied,
+        price=1,  # As few as five boards are unsafe by one move of the knight alone.
     )
     learned = [{move for *_, move in concept.relations} for concept in learner.concepts_]
     return task.figures(learner, "square", seconds) | {

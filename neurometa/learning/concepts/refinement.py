@@ -22,6 +22,8 @@ from neurometa.support.arrays import Array, flat
 
 _ROW_SECONDS = 1.0
 _DOUBTFUL_SHARE = 0.1
+# Inputs read this surely are kept, or most rows with many slots would be lost to a good model.
+_SURE = 0.99
 # Enough rows to rank the classes that another might join.
 _HEIR_ROWS = 400
 
@@ -113,7 +115,7 @@ class Refinement:
         is_doubtful = np.zeros(len(codes), dtype=bool)
         for code in np.unique(codes):
             own = confidence[codes == code]
-            is_doubtful[codes == code] = own < np.quantile(own, _DOUBTFUL_SHARE)
+            is_doubtful[codes == code] = own < min(np.quantile(own, _DOUBTFUL_SHARE), _SURE)
         index = np.hstack([flat(each) for each in self.slots.index.values()])
         return np.flatnonzero(~(is_doubtful[index] & (index >= 0)).any(axis=1))
 
