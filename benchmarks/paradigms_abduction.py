@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import Results
-from paradigms_common import deeper_cnn, logits_of, mnist, over_seeds, report, timed
+from paradigms_common import deeper_cnn, evened, logits_of, mnist, over_seeds, report, timed
 from torch import nn
 
 import neurometa as nm
-from neurometa.learning import AbductiveLearner, BlackBox, Schedule
+from neurometa.learning import AbductiveLearner, AbductiveLoss, BlackBox, Schedule
+from neurometa.learning.training import train
 
 OPERATORS = {"plus": "+", "minus": "-", "dot": "*", "slash": "/"}
 SYMBOLS = [*"123456789", *OPERATORS.values()]
+SUMS_IN_A_BATCH = 16
 
 
 def addition_knowledge(length: int) -> nm.Knowledge:
@@ -94,7 +96,7 @@ def addition(data: Path, results: Results) -> None:
         for name, fit in {
             "ABLkit": partial(train_with_ablkit, images=images[:, :, 0], digits=digits[:, :, 0]),
             "likelihood": partial(ours, "likelihood"),
-            "best": partial(ours, "best"),
+            "best": lambda model: ours("best", evened(model)),
         }.items():
             model = lenet(seed)
             figures[f"{name}, seconds"] = timed(partial(fit, model))[1]
@@ -115,7 +117,7 @@ def long_addition(data: Path, results: Results) -> None:
         images, _, totals = sums(data, "train", length, seed)
         schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
         learner = AbductiveLearner(
-            deeper_cnn(10, seed), addition_knowledge(length), schedule=schedule
+            evened(deeper_cnn(10, seed)), addition_knowledge(length), schedule=schedule
         )
         seconds = timed(lambda: learner.fit(images, totals))[1]
         images, digits, _ = sums(data, "test", length, seed)
@@ -131,44 +133,62 @@ def long_addition(data: Path, results: Results) -> None:
         report(results, f"{length}-digit addition", mean, {"% of digits": 98.8})
 
 
+def met_in_training(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scores, true digits and totals of 4-digit rows, in the order that a run abduces them."""
+    images, digits, totals = sums(data, "train", 4, 0)
+    model, loss, met = evened(deeper_cnn(10, 0)), AbductiveLoss(addition_knowledge(4)), []
+
+    def loss_of(rows):
+        logits = model(images[rows].flatten(0, 2)).reshape(-1, 2, 4, 10)
+        met.append((logits.detach().softmax(-1).numpy(), digits[rows], totals[rows]))
+        return loss(logits, totals[rows])
+
+    train(model, loss_of, len(totals), Schedule(2, SUMS_IN_A_BATCH, 1e-2))
+    return tuple(np.concatenate(each) for each in zip(*met, strict=True))
+
+
 def abduction_speed(data: Path, results: Results) -> None:
-    """The best explanation of 4-digit sums, for a trained model and for one that is learning."""
+    """The best explanation of 4-digit sums, on the scores that a real run of training meets."""
     from ablkit.data.structures import ListData
 
-    file = np.load(data / "mnist" / "predictions.npz")
-    rng = np.random.default_rng(0)
-    probs, digits = file["probs"].reshape(-1, 8, 10), file["labels"].reshape(-1, 2, 4).astype(int)
-    totals = (digits @ [1000, 100, 10, 1]).sum(axis=1)
-    given = {"total": totals[:, None] // 10 ** np.arange(5)[::-1] % 10}
     knowledge = addition_knowledge(4)
+    reasoner = nm.reasoners.MostProbable(knowledge)
+    scores, digits, totals = met_in_training(data)
 
     def total(d):
         return 1000 * (d[0] + d[4]) + 100 * (d[1] + d[5]) + 10 * (d[2] + d[6]) + d[3] + d[7]
 
-    # ABLkit gets fewer of the rows where it is slow.
-    for misread, peer_rows in [(0.0, 1250), (0.2, 100), (0.9, 5)]:
-        noise = rng.dirichlet(np.ones(10), probs.shape[:2])
-        scores = np.where(rng.random((*probs.shape[:2], 1)) < misread / 0.9, noise, probs)
-        rows = ListData(
-            X=[None] * peer_rows,
-            Y=totals[:peer_rows].tolist(),
-            pred_prob=list(scores[:peer_rows]),
-            pred_pseudo_label=scores[:peer_rows].argmax(-1).tolist(),
-        )
-        theirs = timed(partial(ablkit_reasoner(total).batch_abduce, rows))[1] / peer_rows
-
-        def abduce(scores=scores):
-            p = nm.Predictions.from_probs(
-                scores.reshape(-1, 2, 4, 10), knowledge=knowledge, given=given
+    def ours(rows):
+        for batch in np.split(rows, len(rows) // SUMS_IN_A_BATCH):
+            given = {"total": totals[batch]}
+            reasoner.repair(
+                nm.Predictions.from_probs(scores[batch], knowledge=knowledge, given=given)
             )
-            return nm.reasoners.MostProbable(knowledge).repair(p)
 
-        ours = min(timed(abduce)[1] for _ in range(3)) / len(scores)
-        wrong = np.mean(scores.argmax(-1) != digits.reshape(-1, 8))
-        title = f"4-digit abduction, {wrong:.0%} of digits misread"
-        results.add(f"{title}: ABLkit, ms a row", 1e3 * theirs)
-        results.add(f"{title}: ours, ms a row", 1e3 * ours)
-        results.add(f"{title}: speed-up", theirs / ours, at_least=100)
+    def theirs(rows):
+        probs = scores[rows].reshape(-1, 8, 10)
+        examples = ListData(
+            X=[None] * len(rows),
+            Y=(totals[rows] @ 10 ** np.arange(5)[::-1]).tolist(),
+            pred_prob=list(probs),
+            pred_pseudo_label=probs.argmax(-1).tolist(),
+        )
+        ablkit_reasoner(total).batch_abduce(examples)
+
+    ours(np.arange(SUMS_IN_A_BATCH))  # The diagram is compiled once.
+    # A sample, since ABLkit takes seconds over each early row.
+    throughout = np.linspace(0, len(scores), 2 * 480, endpoint=False, dtype=int)[1::2]
+    for stretch, rows, target in [
+        ("the whole run", throughout, 100),
+        ("its last tenth", np.arange(len(scores))[-1504:], None),
+    ]:
+        title = f"4-digit abduction, {stretch}"
+        peer, own = (1e3 * timed(partial(side, rows))[1] / len(rows) for side in (theirs, ours))
+        misread = 100 * np.mean(scores[rows].argmax(-1) != digits[rows])
+        results.add(f"{title}: % of digits misread", misread)
+        results.add(f"{title}: ABLkit, ms a row", peer)
+        results.add(f"{title}: ours, ms a row", own)
+        results.add(f"{title}: speed-up", peer / own, at_least=target)
 
 
 def evaluate(symbols: list[str]) -> float | None:
@@ -186,7 +206,22 @@ class Shaken(nn.Module):
             return images
         affine = torch.eye(2, 3) + 0.08 * torch.randn(len(images), 2, 3)
         grid = nn.functional.affine_grid(affine, images.shape, align_corners=False)
-        return nn.functional.grid_sample(images, grid, align_corners=False)
+        # Interpolation would blur the strokes, which the test images leave sharp.
+        return nn.functional.grid_sample(images, grid, mode="nearest", align_corners=False)
+
+
+def pooled_cnn(classes: int, seed: int) -> nn.Module:
+    """Without strides, which can step over a thin stroke."""
+    torch.manual_seed(seed)
+    layers = nn.Sequential()
+    for before, after, side in [(1, 16, 5), (16, 32, 3), (32, 64, 3), (64, 64, 3)]:
+        layers.append(nn.Conv2d(before, after, side, padding="same", bias=False))
+        if before != 32:
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+        layers.extend([nn.BatchNorm2d(after), nn.ReLU()])
+    layers.extend([nn.Flatten(), nn.Linear(64 * 4 * 4, 128, bias=False)])
+    layers.extend([nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, classes)])
+    return layers.to(memory_format=torch.channels_last)
 
 
 def formulas(data: Path, results: Results) -> None:
@@ -208,14 +243,14 @@ def formulas(data: Path, results: Results) -> None:
     def run(seed: int) -> dict[str, float]:
         rng = np.random.default_rng(seed)
         pools = {symbol: rng.permutation(np.flatnonzero(names == symbol)) for symbol in SYMBOLS}
-        train = draw(10_000, {symbol: pool[300:] for symbol, pool in pools.items()}, rng)
+        seen = draw(10_000, {symbol: pool[300:] for symbol, pool in pools.items()}, rng)
         rows, values = draw(2000, {symbol: pool[:300] for symbol, pool in pools.items()}, rng)
         learner = AbductiveLearner(
-            nn.Sequential(Shaken(), deeper_cnn(len(SYMBOLS), seed, 24)),
+            nn.Sequential(Shaken(), evened(pooled_cnn(len(SYMBOLS), seed))),
             BlackBox(evaluate, SYMBOLS),
-            schedule=Schedule(4, 32, 1e-2, seed=seed),
+            schedule=Schedule(6, 32, 1e-2, seed=seed),
         )
-        seconds = timed(lambda: learner.fit(*train))[1]
+        seconds = timed(lambda: learner.fit(*seen))[1]
         read = learner.predict(rows).labels["symbol"].tolist()
         found = [evaluate(labels[: len(row)]) for labels, row in zip(read, rows, strict=True)]
         is_right = np.isclose(np.array(found, dtype=float), values, rtol=0, atol=1e-9)

@@ -46,6 +46,13 @@ def _cnn(classes: int, seed: int, convolutions: list[tuple[int, ...]], side: int
     return layers.to(memory_format=torch.channels_last)
 
 
+def evened(model: nn.Sequential) -> nn.Module:
+    """With even scores for every input, so that no chance preference steers the first steps."""
+    for parameter in model[-1].parameters():
+        nn.init.zeros_(parameter)
+    return model
+
+
 def supervised(
     images: torch.Tensor, codes: np.ndarray, epochs: int, seed: int, width: int = 16
 ) -> nn.Module:

@@ -55,6 +55,8 @@ def formulas(count, pool):
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 13))
+for parameter in model[-1].parameters():
+    nn.init.zeros_(parameter)  # An untrained model's chance preferences could mislead it for good.
 schedule = Schedule(epochs=4 if is_quick else 10, batch_size=32, learning_rate=0.01)
 learner = AbductiveLearner(model, BlackBox(evaluate, DIGITS + OPERATORS), schedule=schedule)
 learner.fit(*formulas(1500, slice(40, None)))
