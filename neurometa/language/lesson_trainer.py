@@ -1,11 +1,15 @@
 """The loss of the supervised stages."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import Trainer
 
 from neurometa.language.lessons import HELD, LEVEL_LABELS, NEIGHBOURS
+
+_BEFORE_FILE = "neurometa_before.safetensors"
 
 
 class LessonTrainer(Trainer):
@@ -24,6 +28,15 @@ class LessonTrainer(Trainer):
             if weight.requires_grad
         }
 
+    def train(self, resume_from_checkpoint: Any = None, *others: Any, **options: Any) -> Any:
+        # A model that is resumed in memory is no longer as it came.
+        path = Path(self.args.output_dir or "", _BEFORE_FILE)
+        if resume_from_checkpoint and path.is_file():
+            self._before = load_file(path, str(self._network.device))
+        elif self.is_world_process_zero():
+            save_file(self._before, path)
+        return super().train(resume_from_checkpoint, *others, **options)
+
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
         labels = inputs["labels"][:, 1:]
         places = (labels >= LEVEL_LABELS[0]).any(0).nonzero()[:, 0]
@@ -31,6 +44,7 @@ class LessonTrainer(Trainer):
         is_token, is_held = labels >= 0, labels == HELD
         is_level = (labels >= LEVEL_LABELS[0]) & (labels <= LEVEL_LABELS[-1])
         arguments = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        arguments["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
         arguments |= {"logits_to_keep": places, "use_cache": False}
 
         log_probs = model(**arguments).logits.float().log_softmax(-1)

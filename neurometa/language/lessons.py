@@ -28,7 +28,7 @@ HELD = -1
 LEVEL_LABELS = range(HELD - len(_LEVELS), HELD)
 """Teach a level together with its `NEIGHBOURS`."""
 NEIGHBOURS = _NEARNESS / _NEARNESS.sum(axis=1, keepdims=True)
-"""Taught alone, the commonest levels, which are the extremes, would win every greedy choice."""
+"""Taught alone, the commonest levels, which are the extremes, would win most greedy choices."""
 
 
 def format_lessons(

@@ -61,6 +61,10 @@ class Prompts:
             raise InputError(f"max_tokens must be at least 1, not {self.max_tokens!r}.")
 
 
+def write_prompts(prompts: Prompts, folder: PathLike) -> None:
+    Path(folder, _PROMPTS_FILE).write_text(json.dumps(asdict(prompts), indent=1) + "\n")
+
+
 @dataclass(eq=False)
 class LanguageModel:
     """A Hugging Face causal model, with or without a LoRA adapter.
@@ -81,7 +85,7 @@ class LanguageModel:
     def load(
         cls, source: PathLike, prompts: Prompts | None = None, **options: Any
     ) -> "LanguageModel":
-        """Load a Hugging Face name, a model's folder, or a folder that `save` wrote.
+        """Load a Hugging Face name, a model's folder, a folder that `save` wrote, or a checkpoint.
 
         `options`, such as `dtype` (float32 by default) and `device_map`, go to `from_pretrained`.
         """
@@ -96,15 +100,17 @@ class LanguageModel:
             network = AutoPeftModelForCausalLM.from_pretrained(source, is_trainable=True, **options)
         else:
             network = AutoModelForCausalLM.from_pretrained(source, **options)
-        if prompts is None and (folder / _PROMPTS_FILE).is_file():
-            prompts = Prompts(**json.loads((folder / _PROMPTS_FILE).read_text()))
+        is_checkpoint = (folder / "trainer_state.json").is_file()
+        saved = (folder.resolve().parent if is_checkpoint else folder) / _PROMPTS_FILE
+        if prompts is None and saved.is_file():
+            prompts = Prompts(**json.loads(saved.read_text()))
         return cls(network, AutoTokenizer.from_pretrained(source), prompts or Prompts())
 
     def save(self, folder: PathLike) -> None:
         """Write the adapter (or the whole model, if it has none), the tokenizer and the prompts."""
         self.network.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        Path(folder, _PROMPTS_FILE).write_text(json.dumps(asdict(self.prompts), indent=1) + "\n")
+        write_prompts(self.prompts, folder)
 
     def ask(
         self,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from neurometa.language.extra import require_extra
 from neurometa.language.generations import Generation, Question, as_questions
 from neurometa.language.judges import Judge, exact_match
 from neurometa.language.lessons import Lesson, confidence_lessons, format_lessons, level_tokens
-from neurometa.language.model import LanguageModel
+from neurometa.language.model import LanguageModel, write_prompts
 from neurometa.language.rewards import preset
 from neurometa.support.atomic import PathLike, atomic_write
 
@@ -167,8 +167,13 @@ def reinforce(
     from neurometa.language.trainer import RLMFTrainer
 
     schedule = schedule or Schedule()
-    if not 0 <= kl < math.inf:
+    if not isinstance(kl, Real) or not 0 <= float(kl) < math.inf:
         raise InputError(f"kl must be a finite number of at least 0, not {kl!r}.")
+    if generations < 2 or (schedule.batch_size % generations and not schedule.options):
+        raise InputError(
+            f"generations must be at least 2 and divide the batch_size, {schedule.batch_size}, "
+            f"unlike {generations}."
+        )
     rewards, weights = map(list, zip(*preset(method, judge), strict=True))
     rows = [
         {"prompt": model.answer_prompt(each.text), "question": each.text, "answer": each.answer}
@@ -233,12 +238,6 @@ def _prepare(model: LanguageModel, seed: int) -> None:
         model.tokenizer.pad_token = model.tokenizer.eos_token
     if not hasattr(model.network, "peft_config"):
         add_adapter(model, seed=seed)
-    _drop_reference(model)  # A run that was interrupted leaves its own.
-
-
-def _drop_reference(model: LanguageModel) -> None:
-    if _REFERENCE in model.network.peft_config:
-        model.network.delete_adapter(_REFERENCE)
 
 
 def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, Any]:
@@ -272,8 +271,20 @@ def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[d
     # The state file is written last, so a checkpoint without it was interrupted.
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
     latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
-    trainer.train(resume_from_checkpoint=latest and str(latest))
-    _drop_reference(model)
+    write_prompts(model.prompts, folder)  # Now, so that any checkpoint can be loaded with them.
+    try:
+        trainer.train(resume_from_checkpoint=latest and str(latest))
+    finally:
+        _undo_set_up(trainer, model.network)
     if trainer.is_world_process_zero():
         model.save(folder)
     return list(trainer.state.log_history)
+
+
+def _undo_set_up(trainer: Any, network: Any) -> None:
+    """Trainers leave theirs on the model, where it would change its answers and later stages."""
+    trainer.accelerator.unwrap_model(network, keep_fp32_wrapper=False)
+    if trainer.args.activation_checkpointing:
+        network.activation_checkpointing_disable()
+    if _REFERENCE in network.peft_config:
+        network.delete_adapter(_REFERENCE)

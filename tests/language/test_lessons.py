@@ -77,3 +77,14 @@ def test_the_confidence_stage_changes_what_is_stated(model, tmp_path):
         rows = [Generation(q.text, f"{q.answer} [0%]", probability=level) for q in QUESTIONS]
         teach_confidence(model, rows, tmp_path / str(level), Schedule(30, 8, 2e-3, 30))
         assert (np.abs(stated() - level) < 0.15).sum() >= 12
+
+
+def test_a_model_resumed_in_memory_is_still_held_to_how_it_came(model, tmp_path):
+    def run():
+        teach_confidence(model, rows, tmp_path, Schedule(4, 8, 2e-3, save_steps=2))
+        return torch.cat([p.detach().ravel() for p in model.network.parameters()])
+
+    rows = [Generation(q.text, f"{q.answer} [0%]", probability=0.7) for q in QUESTIONS]
+    unbroken = run()
+    (tmp_path / "checkpoint-4" / "trainer_state.json").unlink()
+    torch.testing.assert_close(run(), unbroken)

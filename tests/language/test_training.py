@@ -202,6 +202,7 @@ def test_the_reference_adapter_is_neither_kept_nor_saved(model, tmp_path):
     trained = weights(model)
     with pytest.raises(KeyboardInterrupt):
         reinforce(model, QUESTIONS, tmp_path / "a", Schedule(2, 8), judge=interrupt)
+    assert list(model.network.peft_config) == ["default"]
     for folder in (tmp_path / "b", tmp_path / "c"):
         before = weights(model)
         log = reinforce(model, QUESTIONS, folder, Schedule(2, 8, 1e-3, save_steps=1))
@@ -213,6 +214,16 @@ def test_the_reference_adapter_is_neither_kept_nor_saved(model, tmp_path):
         ]
         assert weights(model).shape == trained.shape
         assert not torch.equal(weights(model), before)
+
+
+@pytest.mark.parametrize("option", ["activation_checkpointing", "bf16"])
+def test_a_stages_options_do_not_outlive_it(model, tmp_path, option):
+    schedule = Schedule(1, 8, options={option: True, "use_cpu": True})
+    teach_format(model, QUESTIONS, tmp_path / "first", schedule)
+    for folder in ("first", "first/checkpoint-1"):
+        assert LanguageModel.load(tmp_path / folder).ask(QUESTIONS) == model.ask(QUESTIONS)
+    log = reinforce(model, QUESTIONS, tmp_path / "second", Schedule(1, 8))
+    assert log[0]["grad_norm"] > 0
 
 
 def test_a_model_that_only_babbles_is_penalised_and_counted(base, model, tmp_path):
@@ -242,6 +253,8 @@ def test_settings_that_would_train_something_else_are_refused(model, tmp_path):
         RLMFTrainer(model, [rewards.RLCR()], config(tmp_path))
     with pytest.raises(InputError, match="no true answer"):
         teach_format(model, [Question("1 + 1")], tmp_path)
+    with pytest.raises(InputError, match="divide the batch_size, 32"):
+        reinforce(model, QUESTIONS, tmp_path, generations=5)
     with pytest.raises(InputError, match="kl must be"):
         reinforce(model, QUESTIONS, tmp_path, kl=-1)
     with pytest.raises(InputError, match="takes 8 questions"):
