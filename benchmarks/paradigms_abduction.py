@@ -81,7 +81,7 @@ def train_with_ablkit(model: nn.Module, images: torch.Tensor, digits: np.ndarray
 
 
 def addition(data: Path, results: Results) -> None:
-    """One-digit sums, with the same LeNet-5 and the same rows on every side."""
+    """One-digit sums, with the same LeNet-5 and rows on every side. "best" starts evened."""
 
     def run(seed: int) -> dict[str, float]:
         images, digits, totals = sums(data, "train", 1, seed)
@@ -206,7 +206,7 @@ class Shaken(nn.Module):
             return images
         affine = torch.eye(2, 3) + 0.08 * torch.randn(len(images), 2, 3)
         grid = nn.functional.affine_grid(affine, images.shape, align_corners=False)
-        # Interpolation would blur the strokes, which the test images leave sharp.
+        # Interpolation would blur the strokes, which are sharp when not training.
         return nn.functional.grid_sample(images, grid, mode="nearest", align_corners=False)
 
 

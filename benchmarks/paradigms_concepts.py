@@ -177,6 +177,8 @@ def two_hidden(data: Path, results: Results) -> None:
 def nothing_hidden(data: Path, results: Results) -> None:
     mean = over_seeds(partial(order_with, data, []))
     results.add("Less-than with nothing hidden: concepts invented", mean["concepts"], at_most=0)
+    mean = over_seeds(partial(chess_with, data, None))
+    results.add("Chess with nothing hidden: concepts invented", mean["concepts"], at_most=0)
 
 
 def offsets(moves: list[tuple[int, int, int]]) -> set[tuple[int, int]]:
@@ -213,8 +215,9 @@ def boards(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray
     return result, is_safe
 
 
-def chess_with(data: Path, hidden: str, seed: int) -> dict[str, float]:
-    task = Task(data, list(PIECES), [hidden], 10_000, seed, width=32)
+def chess_with(data: Path, hidden: str | None, seed: int) -> dict[str, float]:
+    missing = [hidden] if hidden else []
+    task = Task(data, list(PIECES), missing, 10_000, seed, width=32)
     reached = {piece: offsets(PIECES[piece]) for piece in task.known}
     moves = [
         [*step, [piece for piece in reached if step in reached[piece]]]
@@ -257,8 +260,9 @@ def chess_with(data: Path, hidden: str, seed: int) -> dict[str, float]:
     )
     learned = [{move for *_, move in concept.relations} for concept in learner.concepts_]
     return task.figures(learner, "square", seconds) | {
-        "right name": [concept.name for concept in learner.concepts_] == [hidden],
-        "right moves": learned == [set(graph[hidden])],
+        "concepts": len(learned),
+        "right name": [concept.name for concept in learner.concepts_] == missing,
+        "right moves": learned == [set(graph[piece]) for piece in missing],
     }
 
 

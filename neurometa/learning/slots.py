@@ -125,12 +125,9 @@ def classify(model: nn.Module, items: Tensor, classes: int) -> Tensor:
     try:
         logits: Tensor = model(items.to(weight if items.is_floating_point() else weight.device))
     except RuntimeError as error:
-        if items.is_floating_point():
-            raise
-        raise InputError(
-            f"The model failed on {items.dtype} inputs: {error}. Integers reach it as they are, "
-            "so scale images to floats first."
-        ) from error
+        if not items.is_floating_point():
+            error.add_note(f"The model got {items.dtype} inputs. If they are images, pass floats.")
+        raise
     if logits.shape != (len(items), classes):
         raise InputError(
             f"The model gave shape {tuple(logits.shape)} for {len(items)} single inputs of shape "

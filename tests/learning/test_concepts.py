@@ -12,9 +12,11 @@ from neurometa.errors import InputError, NeurometaWarning, RuleError
 from neurometa.learning import ConceptLearner, Condition, Schedule, Space
 from neurometa.learning.concepts.induction import Candidate, cheapest
 from neurometa.learning.concepts.naming import best_match, entities
+from neurometa.learning.concepts.refinement import Refinement
 from neurometa.learning.concepts.revision import revised
 from neurometa.learning.concepts.space import Hypothesis
 from neurometa.learning.concepts.vocabulary import Vocabulary
+from neurometa.learning.slots import SlotInputs
 from tests.learning.helpers import WIDTH, blobs
 
 WORDS = ["zero", "one", "two", "three", "four", "five"]
@@ -87,6 +89,15 @@ def test_hidden_digits_get_their_place_their_name_and_an_output(hidden, tmp_path
     assert f"'{hidden[0]}'" in str(learner.knowledge_)
     learner.knowledge_.save(tmp_path / "new.toml")
     assert nm.Knowledge.load(tmp_path / "new.toml") == learner.knowledge_
+
+
+def test_only_inputs_read_unsurely_set_their_rows_aside():
+    slots = SlotInputs(torch.zeros(40), {"digit": np.arange(40).reshape(20, 2)})
+    loop = Refinement(None, None, slots, {}, None, Schedule(), known=2, alive=[])
+    margins = np.linspace(6, 9, 40)  # All are read at over 99%.
+    margins[[4, 9]] = 1
+    logits = np.column_stack([margins, np.zeros(40)])
+    assert set(range(20)) - set(loop._clear_rows(logits)) == {2, 4}
 
 
 def test_nothing_is_invented_when_nothing_is_hidden():

@@ -113,12 +113,25 @@ def test_training_is_repeatable_and_takes_lightning_callbacks():
         (4, blobs(DIGITS[:, :1]), DIGITS.sum(axis=1), r"slots of shape \(2,\)"),
         (5, blobs(DIGITS), DIGITS.sum(axis=1), "each of the 4 classes"),
         (4, blobs(DIGITS[:0]), [], "no rows"),
-        (4, (blobs(DIGITS) > 0.5).astype(np.uint8), DIGITS.sum(axis=1), "uint8 inputs"),
     ],
 )
 def test_bad_input_is_named(classes, inputs, totals, message):
     with pytest.raises(InputError, match=message):
         AbductiveLearner(linear(classes), addition()).fit(inputs, totals)
+
+
+def test_a_model_that_fails_on_integer_images_is_told_why():
+    with pytest.raises(RuntimeError, match="uint8 inputs"):
+        AbductiveLearner(linear(4), addition()).fit(np.ones((2, 2, 12), np.uint8), [1, 2])
+
+
+def test_a_model_that_never_leaves_even_scores_is_reported():
+    model, codes = linear(3), DIGITS % 3
+    for parameter in model.parameters():
+        torch.nn.init.zeros_(parameter)
+    learner = AbductiveLearner(model, BlackBox(lambda labels: sum(labels) % 3, range(3)))
+    with pytest.warns(NeurometaWarning, match="every input the same scores"):
+        learner.fit(blobs(codes), codes.sum(axis=1) % 3)
 
 
 def test_importing_the_package_loads_no_torch():

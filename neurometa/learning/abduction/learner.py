@@ -24,6 +24,7 @@ from neurometa.support.arrays import Array, to_numpy
 _TOLERATED = 0.05
 # Label smoothing. Without it, a class that is seldom the best guess early on never is again.
 _SMOOTHING = 0.25
+_COMPARED = 128
 
 
 @dataclass
@@ -88,6 +89,7 @@ class AbductiveLearner:
             return (total + losses[losses.isfinite()].sum()) / len(rows)
 
         self.losses_ = train(self.model, loss_of, len(slots), self.schedule)
+        self._check_movement(slots.items, len(head.classes))
         self.unexplained_ = np.flatnonzero(is_unexplained)
         if is_unexplained.mean() > _TOLERATED:
             first = self.unexplained_[0]
@@ -122,6 +124,17 @@ class AbductiveLearner:
     def _head(self) -> Head:
         knowledge = self.knowledge
         return knowledge.heads[HEAD] if isinstance(knowledge, BlackBox) else shared_head(knowledge)
+
+    def _check_movement(self, items: Tensor, classes: int) -> None:
+        some = items[:: max(len(items) // _COMPARED, 1)]
+        logits = read(self.model, some, classes)
+        if (some != some[:1]).any() and torch.allclose(logits, logits[:1], rtol=0, atol=1e-4):
+            warnings.warn(
+                "The model gives every input the same scores, so it has learned nothing. If it "
+                "started from zeros, start from random weights, or pass a few `labelled` inputs.",
+                NeurometaWarning,
+                stacklevel=3,
+            )
 
     def _check_classes(
         self, loss: AbductiveLoss, facts: Arrays, present: Arrays, known: Array
