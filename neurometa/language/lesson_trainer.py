@@ -12,7 +12,7 @@ from neurometa.language.lessons import HELD, LEVEL_LABELS, NEIGHBOURS
 _BEFORE_FILE = "neurometa_before.safetensors"
 
 
-class LessonTrainer(Trainer):
+class LessonTrainer(Trainer):  # type: ignore[misc]
     """Cross-entropy on taught tokens and levels, plus KL from the model as it came on held tokens.
 
     `level_tokens` are the tokens that choose each level of confidence.
