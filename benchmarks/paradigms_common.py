@@ -31,9 +31,8 @@ def small_cnn(classes: int, seed: int, width: int = 16) -> nn.Module:
     return _cnn(classes, seed, [(1, width, 7, 3), (width, 2 * width, 4, 2)], side=3)
 
 
-def deeper_cnn(classes: int, seed: int, width: int = 16) -> nn.Module:
-    wide = 2 * width
-    return _cnn(classes, seed, [(1, width, 5, 2, 2), (width, wide, 3, 2), (wide, wide, 3)], side=4)
+def deeper_cnn(classes: int, seed: int) -> nn.Module:
+    return _cnn(classes, seed, [(1, 16, 5, 2, 2), (16, 32, 3, 2), (32, 32, 3)], side=4)
 
 
 def _cnn(classes: int, seed: int, convolutions: list[tuple[int, ...]], side: int) -> nn.Module:

@@ -82,11 +82,16 @@ def completion_logits(
     return torch.cat([first, rest.logits], 1)
 
 
+def positions(mask: torch.Tensor) -> torch.Tensor:
+    """Each token's place in its own row, on whichever side the padding is."""
+    return (mask.cumsum(1) - 1).clamp(min=0)
+
+
 def _forward(network: Any, tokens: torch.Tensor, mask: torch.Tensor, cache: Any, keep: int) -> Any:
     return network(
         input_ids=tokens,
         attention_mask=mask,
-        position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+        position_ids=positions(mask)[:, -tokens.shape[1] :],
         cache=cache,
         use_cache=True,
         logits_to_keep=keep,

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Trainer
 
+from neurometa.language.decoding import positions
 from neurometa.language.lessons import HELD, LEVEL_LABELS, NEIGHBOURS
 
 _BEFORE_FILE = "neurometa_before.safetensors"
@@ -44,7 +45,7 @@ class LessonTrainer(Trainer):  # type: ignore[misc]
         is_token, is_held = labels >= 0, labels == HELD
         is_level = (labels >= LEVEL_LABELS[0]) & (labels <= LEVEL_LABELS[-1])
         arguments = {name: inputs[name] for name in ("input_ids", "attention_mask")}
-        arguments["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
+        arguments["position_ids"] = positions(inputs["attention_mask"])
         arguments |= {"logits_to_keep": places, "use_cache": False}
 
         log_probs = model(**arguments).logits.float().log_softmax(-1)

@@ -14,7 +14,7 @@ from neurometa.language.extra import require_extra
 from neurometa.language.generations import Generation, Question, as_questions
 from neurometa.language.statements import parse_rating
 from neurometa.support.arrays import Array
-from neurometa.support.atomic import PathLike
+from neurometa.support.atomic import PathLike, atomic_write
 
 if TYPE_CHECKING:
     from neurometa.language.decoding import Continuation
@@ -62,7 +62,8 @@ class Prompts:
 
 
 def write_prompts(prompts: Prompts, folder: PathLike) -> None:
-    Path(folder, _PROMPTS_FILE).write_text(json.dumps(asdict(prompts), indent=1) + "\n")
+    with atomic_write(Path(folder, _PROMPTS_FILE)) as file:
+        file.write(f"{json.dumps(asdict(prompts), indent=1)}\n".encode())
 
 
 @dataclass(eq=False)

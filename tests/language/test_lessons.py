@@ -76,6 +76,7 @@ def test_the_confidence_stage_changes_what_is_stated(model, tmp_path):
     for level in (0.1, 0.7):
         rows = [Generation(q.text, f"{q.answer} [0%]", probability=level) for q in QUESTIONS]
         teach_confidence(model, rows, tmp_path / str(level), Schedule(30, 8, 2e-3, 30))
+        # A level is taught with its neighbours, which are then nearly as likely.
         assert (np.abs(stated() - level) < 0.15).sum() >= 12
 
 

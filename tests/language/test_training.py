@@ -26,10 +26,16 @@ from neurometa.language import RLMFTrainer  # noqa: E402
 from neurometa.language.cpu_trainer import CPUTrainer  # noqa: E402
 
 QUESTIONS = arithmetic_questions(16)
+HOPELESS = [Question(each.text, "never") for each in QUESTIONS]
 
 
 def weights(model):
     return torch.cat([p.detach().ravel() for p in model.network.parameters() if p.requires_grad])
+
+
+def mean_confidence(model, repeats=8):
+    generations = model.ask(QUESTIONS * repeats, samples=0, temperature=1)
+    return np.nanmean([parse(each.response).confidence for each in generations])
 
 
 def config(folder, **options):
@@ -171,25 +177,16 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(taught, tmp_path):
 
 
 def test_rlcr_teaches_a_model_that_is_always_wrong_to_say_so(model, tmp_path):
-    def stated():
-        generations = model.ask(QUESTIONS * 4, samples=0, temperature=1)
-        return np.nanmean([parse(each.response).confidence for each in generations])
-
-    before = stated()
-    hopeless = [Question(each.text, "never") for each in QUESTIONS]
-    reinforce(model, hopeless, tmp_path, Schedule(15, 32, 3e-3, 15), method="rlcr")
-    assert stated() < before - 0.1
+    before = mean_confidence(model, repeats=4)
+    reinforce(model, HOPELESS, tmp_path, Schedule(15, 32, 3e-3, 15), method="rlcr")
+    assert mean_confidence(model, repeats=4) < before - 0.1
 
 
 def test_the_kl_penalty_holds_the_model_near_the_one_that_came(taught, tmp_path):
-    def mean_confidence(model):
-        generations = model.ask(QUESTIONS * 8, samples=0, temperature=1)
-        return np.nanmean([parse(each.response).confidence for each in generations])
-
-    hopeless, after = [Question(each.text, "never") for each in QUESTIONS], {}
+    after = {}
     for kl in (0, 5):
         model, schedule = LanguageModel.load(taught), Schedule(15, 32, 1e-3, 15)
-        reinforce(model, hopeless, tmp_path / str(kl), schedule, method="rlcr", kl=kl)
+        reinforce(model, HOPELESS, tmp_path / str(kl), schedule, method="rlcr", kl=kl)
         after[kl] = mean_confidence(model)
     before = mean_confidence(LanguageModel.load(taught))
     assert abs(after[5] - before) < (before - after[0]) / 2
