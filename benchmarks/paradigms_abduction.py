@@ -178,9 +178,9 @@ def abduction_speed(data: Path, results: Results) -> None:
     ours(np.arange(SUMS_IN_A_BATCH))  # The diagram is compiled once.
     # A sample, since ABLkit takes seconds over each early row.
     throughout = np.linspace(0, len(scores), 2 * 480, endpoint=False, dtype=int)[1::2]
-    for stretch, rows, target in [
-        ("the whole run", throughout, 100),
-        ("its last tenth", np.arange(len(scores))[-1504:], None),
+    for stretch, rows in [
+        ("the whole run", throughout),
+        ("its last tenth", np.arange(len(scores))[-1504:]),
     ]:
         title = f"4-digit abduction, {stretch}"
         peer, own = (1e3 * timed(partial(side, rows))[1] / len(rows) for side in (theirs, ours))
@@ -188,7 +188,7 @@ def abduction_speed(data: Path, results: Results) -> None:
         results.add(f"{title}: % of digits misread", misread)
         results.add(f"{title}: ABLkit, ms a row", peer)
         results.add(f"{title}: ours, ms a row", own)
-        results.add(f"{title}: speed-up", peer / own, at_least=target)
+        results.add(f"{title}: speed-up", peer / own, at_least=100)
 
 
 def evaluate(symbols: list[str]) -> float | None:
@@ -214,9 +214,10 @@ def pooled_cnn(classes: int, seed: int) -> nn.Module:
     """Without strides, which can step over a thin stroke."""
     torch.manual_seed(seed)
     layers = nn.Sequential()
-    for before, after, side in [(1, 16, 5), (16, 32, 3), (32, 64, 3), (64, 64, 3)]:
+    blocks = [(1, 16, 5, True), (16, 32, 3, True), (32, 64, 3, False), (64, 64, 3, True)]
+    for before, after, side, is_pooled in blocks:
         layers.append(nn.Conv2d(before, after, side, padding="same", bias=False))
-        if before != 32:
+        if is_pooled:
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
         layers.extend([nn.BatchNorm2d(after), nn.ReLU()])
     layers.extend([nn.Flatten(), nn.Linear(64 * 4 * 4, 128, bias=False)])
