@@ -12,9 +12,9 @@ from harness import main, seconds
 import neurometa as nm
 from neurometa import cues
 from neurometa.analysis import auroc, confidence_quality
-from neurometa.calibration import Calibration
-from neurometa.contracts import unmet_need
-from neurometa.support.splits import split
+from neurometa.core.calibration import Calibration
+from neurometa.core.contracts import unmet_need
+from neurometa.proof.splits import split
 
 SPLITS = range(5)
 HEADS = [("mnist", "label"), ("cifar10", "label"), ("cifar100", "fine"), ("cifar100", "coarse")]

@@ -14,7 +14,7 @@ from harness import Results
 from paradigms_common import logits_of, mnist, over_seeds, report, supervised, timed
 
 import neurometa as nm
-from neurometa.checks import broken_rules
+from neurometa.core.violations import broken_rules
 from neurometa.learning import ConceptLearner, Condition, Schedule, Space
 
 WORDS = [

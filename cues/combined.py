@@ -6,18 +6,22 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from neurometa.contracts import Cue, knowledge_of, require_fitted
-from neurometa.cues.base import require_choice
-from neurometa.cues.panel import Panel, checked_cues, joint_needs
+from neurometa.core.contracts import (
+    Cue,
+    absent_classes,
+    checked_parts,
+    require_fitted,
+)
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.wrappers import Relay
+from neurometa.cues.shared.panel import Panel
 from neurometa.errors import InputError, suggest
-from neurometa.knowledge import Knowledge
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
-from neurometa.truth import labelled
+from neurometa.support.options import require_choice
 
 
 @dataclass
-class Combined:
+class Combined(Relay):
     """The mean, the highest or the lowest of several cues, once they are on one scale.
 
     That scale is the log-odds of a score's quantile among the fitting rows, scored out of fold.
@@ -33,22 +37,16 @@ class Combined:
     seed: int = 0
     panel_: Panel | None = field(default=None, init=False, repr=False)
 
-    @property
-    def needs(self) -> frozenset[str]:
-        return joint_needs(checked_cues(self.cues))
-
-    @property
-    def knowledge(self) -> Knowledge | None:
-        return knowledge_of(*checked_cues(self.cues))
+    _HOLDS = ("cues",)
 
     @property
     def absent_(self) -> dict[str, list[Any]]:
         """By head, the classes that had no fitting row, as far as the cues tell."""
-        told = [getattr(cue, "absent_", {}) for cue in (self.panel_.cues if self.panel_ else ())]
+        told = [absent_classes(cue) for cue in (self.panel_.cues if self.panel_ else ())]
         return {name: classes for each in told for name, classes in each.items()}
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
-        cues = checked_cues(self.cues)
+        cues = checked_parts("cues", self.cues, "score")
         self._check_options(len(cues))
         truth = None
         if labels is not None:

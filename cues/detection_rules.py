@@ -11,15 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.conditions.columns import Column, Columns
-from neurometa.conditions.rules import Condition, LearnedRule, Term, matches, spelt
-from neurometa.conditions.search import Cases, RuleLearner
-from neurometa.contracts import require_fitted
+from neurometa.core.contracts import require_fitted
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.truth import Truth
 from neurometa.errors import require_probability
 from neurometa.knowledge import Head, Knowledge
-from neurometa.predictions import Predictions
+from neurometa.rule_learning.conditions import Condition, LearnedRule, Term, matches, spelt
+from neurometa.rule_learning.features import Column, Columns
+from neurometa.rule_learning.proposals import Cases, RuleLearner
 from neurometa.support.arrays import Array, flat
-from neurometa.truth import Truth, labelled
 
 
 @dataclass

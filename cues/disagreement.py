@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.cues.base import SlotCue, chosen_heads, require_choice
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
+from neurometa.core.scores.base import Scores
+from neurometa.cues.shared.slot_cue import SlotCue, chosen_heads
 from neurometa.errors import InputError
-from neurometa.predictions import Predictions
-from neurometa.scores import Scores
 from neurometa.support.arrays import Array, chunks
+from neurometa.support.options import require_choice
 
 
 @dataclass
@@ -61,10 +62,10 @@ class Disagreement(SlotCue):
             raise InputError(f"Context {name!r} must be Predictions, not {type(other).__name__}.")
         is_sole = len(other.heads) == len(predictions.heads) == 1
         scores = other.scores(None if is_sole else own.head.name)
-        if scores.form == "labels" and self.measure == "divergence":
+        if not scores.has_distribution and self.measure == "divergence":
             raise InputError(f"Context {name!r} has only labels, and divergence needs more.")
         # Classes that were only collected from labels need not be the same on both sides.
-        is_open = any(each.form == "labels" and each.head.inferred for each in (own, scores))
+        is_open = own.has_open_classes or scores.has_open_classes
         return (
             scores
             if is_open and scores.head.shape == own.head.shape
@@ -85,7 +86,7 @@ def _own_codes(own: Scores, other: Scores) -> Array:
 
 
 def _doubt(own: Scores, other: Scores) -> Array:
-    if other.form == "labels":
+    if not other.has_distribution:
         return np.where(_agrees(own, other), 0.0 if other.values is None else 1 - other.values, 1)
     codes = _own_codes(own, other)
     log_probs = np.take_along_axis(other.log_probs(), np.maximum(codes, 0)[..., None], -1)

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.cues.base import SlotCue, from_logits, rivals, row_sums
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
+from neurometa.cues.shared.slot_cue import SlotCue, from_logits, rivals, row_sums
 from neurometa.errors import InputError
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 
 # Logits this small can go through exp as they are, even in float32.

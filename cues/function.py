@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.cues.base import pooled, spread
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
+from neurometa.cues.shared.slot_cue import pooled, spread
 from neurometa.errors import InputError
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, to_numpy
 
 

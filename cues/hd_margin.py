@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.contracts import fitted_copy
-from neurometa.cues.base import SlotCue
-from neurometa.predictions import Predictions
+from neurometa.core.contracts import fitted_copy
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.cues.shared.slot_cue import SlotCue
 from neurometa.support.arrays import Array
-from neurometa.truth import labelled
 
 
 @dataclass

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from neurometa.core.evidence import assignment_of, grounding_of, weights_of
+from neurometa.core.predictions import Predictions
 from neurometa.errors import LimitError
-from neurometa.evidence import assignment_of, grounding_of, weights_of
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.grounding import Grounding
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, chunks
 
 
@@ -51,17 +51,17 @@ class InvalidMass:
 def _pieces(
     predictions: Predictions, grounding: Grounding
 ) -> Iterator[tuple[Array, Diagram, Array, Array]]:
-    """Rows, a diagram of one part that suits them, and their weights and assignment."""
+    """Rows, one component's diagram for them, and their weights and assignment."""
     for span in chunks(len(predictions), grounding.layout.width):
         some = predictions[span]
         own = assignment_of(some, grounding)
         weights = weights_of(some, grounding, own)
-        for part in grounding.parts(grounding.hard + grounding.flags):
-            for missing, rows in part.by_missing(own):
-                diagram = part.observed(missing)
+        for component in grounding.components(grounding.hard + grounding.flags):
+            for missing, rows in component.by_missing(own):
+                diagram = component.observed(missing)
                 if diagram is None:
                     raise LimitError(
-                        f"InvalidMass needs a diagram, and the rules {list(part.rules)} are over "
-                        "the compile budget. `Violation` works for any rules."
+                        f"InvalidMass needs a diagram, and the rules {list(component.rules)} are "
+                        "over the compile budget. `Violation` works for any rules."
                     )
                 yield np.arange(span.start, span.stop)[rows], diagram, weights[rows], own[rows]

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.predictions import Predictions
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
 from neurometa.support.arrays import Array
 
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from neurometa.cues.points import PointCue
+from neurometa.cues.shared.points import PointCue
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array, chunks
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.cues.base import SlotCue, from_logits, rivals, row_sums
-from neurometa.predictions import Predictions
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
+from neurometa.cues.shared.slot_cue import SlotCue, from_logits, rivals, row_sums
 from neurometa.support.arrays import Array
 
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from neurometa.contracts import require_fitted, require_needs
-from neurometa.cues.base import chosen_heads, from_logits, pooled, require_count, row_sums
+from neurometa.core.contracts import require_fitted, require_needs
+from neurometa.core.predictions import Predictions, labelled
 from neurometa.cues.low_confidence import LowConfidence
-from neurometa.cues.selection import advantage, labelled_heads, wrong_rows
-from neurometa.predictions import Predictions
+from neurometa.cues.shared.advantage import advantage, labelled_heads, wrong_rows
+from neurometa.cues.shared.slot_cue import chosen_heads, from_logits, pooled, row_sums
 from neurometa.support.arrays import Array
-from neurometa.truth import labelled
+from neurometa.support.options import require_count
 
 _POWERS = (1, 2, 3, 4, 6, 8)
 _SOFTMAX = 0

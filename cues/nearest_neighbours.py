@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurometa.cues.base import require_count
-from neurometa.cues.index import Index
-from neurometa.cues.points import PointCue
+from neurometa.cues.shared.index import Index
+from neurometa.cues.shared.points import PointCue
 from neurometa.support.arrays import Array, chunks
+from neurometa.support.options import require_count
 
 
 @dataclass

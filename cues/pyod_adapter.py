@@ -6,10 +6,10 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from neurometa.cues.base import require_count
-from neurometa.cues.points import PointCue
+from neurometa.cues.shared.points import PointCue
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array, chunks
+from neurometa.support.options import require_count
 
 _GLOBAL = -1
 

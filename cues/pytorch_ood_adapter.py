@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.contracts import require_needs
-from neurometa.cues.base import chosen_heads, require_count, slot_logits
-from neurometa.cues.points import ROWS, PointCue, View
+from neurometa.core.contracts import require_needs
+from neurometa.core.predictions import Predictions
+from neurometa.cues.shared.points import ROWS, PointCue, View
+from neurometa.cues.shared.slot_cue import chosen_heads, slot_logits
 from neurometa.errors import InputError, NotFittedError
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, chunks, to_numpy
+from neurometa.support.options import require_count
 
 # Logits or embeddings handed to the detector at once.
 _CELLS = 1 << 20

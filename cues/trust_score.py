@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from neurometa.cues.index import Index
-from neurometa.cues.points import PointCue
+from neurometa.cues.shared.index import Index
+from neurometa.cues.shared.points import PointCue
 from neurometa.support.arrays import Array
 
 SortedByClass: TypeAlias = tuple[Index, Array]

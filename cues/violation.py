@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurometa.checks import violation_counts
-from neurometa.evidence import assignment_of, grounding_of
+from neurometa.core.evidence import assignment_of, grounding_of
+from neurometa.core.predictions import Predictions
+from neurometa.core.violations import violation_counts
 from neurometa.knowledge import Knowledge
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 
 
@@ -31,14 +31,14 @@ class Violation:
         grounding = grounding_of(bound)
         assignment = assignment_of(bound, grounding)
         counts = np.zeros(assignment.shape)
-        for part in grounding.parts(grounding.conditions):
-            is_known = (assignment[:, part.slots] >= 0).all(axis=1)
-            for condition in part.conditions:
+        for component in grounding.components(grounding.conditions):
+            is_known = (assignment[:, component.slots] >= 0).all(axis=1)
+            for condition in component.conditions:
                 is_broken = condition.evaluate(assignment[is_known]) == 0
                 counts[np.ix_(is_known, np.array(sorted(condition.slots), int))] += is_broken[
                     :, None
                 ]
-            counts[np.ix_(~is_known, part.slots)] += ~part.holds(
+            counts[np.ix_(~is_known, component.slots)] += ~component.holds(
                 assignment[~is_known], unique=True
             )[:, None]
         return {

@@ -1,19 +1,5 @@
 """Reasoners: each gives rows new labels."""
 
-from neurometa.reasoners.back_off import BackOff
-from neurometa.reasoners.calibrated import Calibrated
-from neurometa.reasoners.chain import Chain
-from neurometa.reasoners.correction_rules import CorrectionRules
-from neurometa.reasoners.hd_glue import HDGlue
-from neurometa.reasoners.most_probable import MostProbable
-from neurometa.reasoners.reconcile import Reconcile
+import lazy_loader
 
-__all__ = [
-    "BackOff",
-    "Calibrated",
-    "Chain",
-    "CorrectionRules",
-    "HDGlue",
-    "MostProbable",
-    "Reconcile",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

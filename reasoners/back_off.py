@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.contracts import require_fitted
+from neurometa.core.contracts import require_fitted
+from neurometa.core.explanation import Note, Reason
+from neurometa.core.outcome import GENERALISED, KEPT, Outcome
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.scores.base import Scores
 from neurometa.errors import InputError, NeurometaWarning, require_probability
-from neurometa.explanation import Note, Reason
 from neurometa.knowledge import Hierarchy, Knowledge
 from neurometa.knowledge.heads import ClassValue
-from neurometa.outcome import GENERALISED, KEPT, Outcome
-from neurometa.predictions import Predictions
-from neurometa.reasoners.ladders import Ladders
-from neurometa.scores import Scores
+from neurometa.reasoners.shared.ladders import Ladders
 from neurometa.support.arrays import Array
-from neurometa.truth import labelled
 
 # A model's certainty is never taken at its word, so that a low price can still back off from it.
 _LEAST_DOUBT = 1e-12
@@ -64,7 +63,7 @@ class BackOff:
             predictions, truth = labelled(predictions, labels)
         scores = predictions.scores(name)
         ladders, kinds = Ladders.of(scores, hierarchy, self.max_leaves), _evidence(scores)
-        if labels is None and scores.values is None:
+        if labels is None and not scores.has_confidence:
             raise InputError("BackOff needs true labels to fit on labels with no confidence.")
         doubted = _risks(kinds[0], ladders, ladders.escapes({}), ladders.error_rates({}))
         believed = (1 - doubted) * ladders.exists
@@ -169,10 +168,10 @@ class BackOff:
 
 def _evidence(scores: Scores) -> list[str]:
     """What the scores offer, richest first. An earlier reasoner may leave less than `fit` saw."""
-    if scores.values is None:
+    if not scores.has_confidence:
         return ["label"]
     kinds = ["confidence", "label"]
-    return kinds if scores.form == "labels" else ["distribution", *kinds]
+    return ["distribution", *kinds] if scores.has_distribution else kinds
 
 
 def _risks(kind: str, ladders: Ladders, escapes: Array, error_rates: Array) -> Array:

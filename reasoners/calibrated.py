@@ -6,24 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.calibration import Calibration
-from neurometa.contracts import (
+from neurometa.core.calibration import Calibration
+from neurometa.core.contracts import (
     Reasoner,
     checked_repair,
     fitted_copy,
-    knowledge_of,
+    offers,
     require_fitted,
 )
-from neurometa.explanation import Note
-from neurometa.knowledge import Knowledge
-from neurometa.outcome import REPAIRED, Outcome
-from neurometa.predictions import Predictions
-from neurometa.support.arrays import Array, flat
-from neurometa.truth import labelled
+from neurometa.core.explanation import Note
+from neurometa.core.outcome import REPAIRED, Outcome
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.wrappers import Relay, offered_if
+from neurometa.support.arrays import Array
 
 
 @dataclass
-class Calibrated:
+class Calibrated(Relay):
     """Fits a `Calibration`, and hands the calibrated scores to `reasoner`.
 
     A reasoner's posterior is only as honest as the scores that it starts from. With no reasoner,
@@ -36,19 +35,13 @@ class Calibrated:
     calibration_: Calibration | None = field(default=None, init=False, repr=False)
     reasoner_: Any = field(default=None, init=False, repr=False)
 
-    @property
-    def knowledge(self) -> Knowledge | None:
-        return knowledge_of(self.reasoner)
-
-    @property
-    def needs(self) -> Any:
-        return getattr(self.reasoner, "needs", frozenset())
+    _HOLDS = ("reasoner",)
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         predictions, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
         self.calibration_ = Calibration(bias=self.bias).fit(predictions, truth)
         self.reasoner_ = self.reasoner
-        if hasattr(self.reasoner, "fit"):
+        if offers(self.reasoner, "fit"):
             self.reasoner_ = fitted_copy(self.reasoner, self.calibration_(predictions), truth)
         return self
 
@@ -57,24 +50,15 @@ class Calibrated:
     ) -> Outcome:
         predictions, calibrated = self._before_and_after(predictions)
         if self.reasoner_ is None:
-            outcome = Outcome.unchanged(calibrated)
-        else:
-            outcome = checked_repair(self.reasoner_, calibrated, suspect)
-        is_changed = Outcome.from_codes(predictions, outcome.codes).status_codes
-        note = Note.where(_moved(predictions, calibrated), "calibration favours another class")
-        return replace(
-            outcome,
-            predictions=predictions,
-            status_codes=np.where(
-                outcome.status_codes <= REPAIRED, is_changed, outcome.status_codes
-            ),
-            notes=(note, *outcome.notes),
+            return _told_from(predictions, calibrated, Outcome.unchanged(calibrated))
+        return _told_from(
+            predictions, calibrated, checked_repair(self.reasoner_, calibrated, suspect)
         )
 
     def assess(self, predictions: Predictions) -> Outcome:
         """The model's own labels, with the confidence in them after calibration."""
         predictions, calibrated = self._before_and_after(predictions)
-        if not hasattr(self.reasoner_, "assess"):
+        if not offers(self.reasoner_, "assess"):
             return Outcome.from_codes(predictions, {}, _probability(predictions, calibrated))
         # The reasoner judges the calibrated labels, which says nothing exact of any others.
         judged = self.reasoner_.assess(calibrated)
@@ -83,11 +67,37 @@ class Calibrated:
             Outcome.from_codes(predictions, {}, confidence), valid_mass=judged.valid_mass
         )
 
+    @offered_if(lambda self: offers(self.reasoner, "k_best"))
+    def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
+        """The reasoner's k best labellings under the calibrated scores."""
+        predictions, calibrated = self._before_and_after(predictions)
+        ranked = self.reasoner_.k_best(calibrated, k)
+        return [_told_from(predictions, calibrated, outcome) for outcome in ranked]
+
+    @offered_if(lambda self: offers(self.reasoner, "marginals"))
+    def marginals(self, predictions: Predictions) -> dict[str, Array]:
+        """The reasoner's posterior for each slot, under the calibrated scores."""
+        calibrated = self._before_and_after(predictions)[1]
+        return dict(self.reasoner_.marginals(calibrated))
+
     def _before_and_after(self, predictions: Predictions) -> tuple[Predictions, Predictions]:
         require_fitted(self, "calibration_")
         assert self.calibration_ is not None
         predictions = predictions.with_knowledge(self.knowledge)
         return predictions, self.calibration_(predictions)
+
+
+def _told_from(predictions: Predictions, calibrated: Predictions, outcome: Outcome) -> Outcome:
+    """An outcome of the calibrated scores, against the model's own labels."""
+    note = Note.where(_moved(predictions, calibrated), "calibration favours another class")
+    predictions = predictions.with_heads(outcome.predictions.heads)
+    is_changed = Outcome.from_codes(predictions, outcome.codes).status_codes
+    return replace(
+        outcome,
+        predictions=predictions,
+        status_codes=np.where(outcome.status_codes <= REPAIRED, is_changed, outcome.status_codes),
+        notes=(note, *outcome.notes),
+    )
 
 
 def _moved(predictions: Predictions, calibrated: Predictions) -> Array:
@@ -100,10 +110,7 @@ def _probability(predictions: Predictions, calibrated: Predictions) -> Array:
     """Of the model's own labels, under the calibrated scores."""
     confidence = calibrated.confidence()
     rows = np.flatnonzero(_moved(predictions, calibrated))
-    log_probability = np.zeros(len(rows))
-    for name in predictions.heads:
-        log_probs = calibrated.scores(name).take(rows).log_probs()
-        own = predictions.codes(name)[rows][..., None]
-        log_probability += flat(np.take_along_axis(log_probs, own, -1)).sum(axis=1)
-    confidence[rows] = np.exp(log_probability)
+    scores = {name: calibrated.scores(name).take(rows) for name in predictions.heads}
+    logs = (each.log_prob(predictions.codes(name)[rows]) for name, each in scores.items())
+    confidence[rows] = np.exp(sum(logs))
     return confidence

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from neurometa.contracts import Reasoner, checked_repair, fitted_copy, knowledge_of
+from neurometa.core.contracts import (
+    Reasoner,
+    assessed,
+    checked_repair,
+    fitted_copy,
+    knowledge_of,
+    offers,
+)
+from neurometa.core.outcome import GENERALISED, INFEASIBLE, KEPT, Outcome
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.wrappers import Relay, offered_if
 from neurometa.errors import InputError
-from neurometa.knowledge import Knowledge
-from neurometa.outcome import GENERALISED, KEPT, Outcome
-from neurometa.predictions import Predictions
-from neurometa.scores import Scores
-from neurometa.support.arrays import Array, flat, read_only
-from neurometa.truth import labelled
+from neurometa.support.arrays import Array
 
 
 @dataclass(init=False)
-class Chain:
+class Chain(Relay):
     """Each step works on what the one before left: its labels, and its posterior if it has one.
 
     A row leaves the chain once it is generalised or not accepted. `suspect` goes to the first step.
@@ -25,15 +31,15 @@ class Chain:
 
     steps: tuple[Reasoner, ...]
     steps_: tuple[Reasoner, ...] | None = field(default=None, init=False, repr=False)
+    _assesses: bool = field(default=False, init=False, repr=False, compare=False)
+    """False in a chain from format 1, whose certificate ranks unfired rows by the model alone."""
+
+    _HOLDS = ("steps",)
 
     def __init__(self, *reasoners: Reasoner, steps: tuple[Reasoner, ...] = ()) -> None:
-        self.steps, self.steps_ = (*reasoners, *steps), None
-        if not self.steps or not all(hasattr(step, "repair") for step in self.steps):
+        self.steps, self.steps_, self._assesses = (*reasoners, *steps), None, True
+        if not self.steps or not all(offers(step, "repair") for step in self.steps):
             raise InputError("Chain takes one or more reasoners, as in `Chain(first, second)`.")
-
-    @property
-    def knowledge(self) -> Knowledge | None:
-        return knowledge_of(*self.steps)
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "Chain":
         """Fit each step on the rows that reach it."""
@@ -48,24 +54,66 @@ class Chain:
             if len(fitted) < len(self.steps):
                 rows, predictions = _passed_on(fitted[-1], checked_repair(fitted[-1], predictions))
                 truth = None if truth is None else truth[rows]
-        self.steps_ = tuple(fitted)
+        self.steps_, self._assesses = tuple(fitted), True
         return self
 
     def repair(
         self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
     ) -> Outcome:
-        previous, *rest = self.steps_ or self.steps
+        return self._through(self._members, predictions, suspect)[0]
+
+    @offered_if(lambda self: self._assesses and any(offers(s, "assess") for s in self.steps))
+    def assess(self, predictions: Predictions) -> Outcome:
+        """The model's own labels, as the first step that can assess them does."""
+        step = next(step for step in self._members if offers(step, "assess"))
+        return assessed(step, predictions.with_knowledge(self.knowledge))
+
+    @offered_if(lambda self: offers(self.steps[-1], "k_best"))
+    def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
+        """The last step's k best labellings. A row that leaves before it has only one."""
+        if len(self.steps) == 1:
+            return list(self._members[0].k_best(predictions, k))
+        so_far, rows, handed = self._up_to_the_last(predictions)
+        spent = replace(so_far, status_codes=np.full(len(so_far), INFEASIBLE, np.int8))
+        return [
+            (spent if place else so_far).patched(rows, _followed(so_far[rows], outcome))
+            for place, outcome in enumerate(self._members[-1].k_best(handed, k))
+        ]
+
+    @offered_if(lambda self: offers(self.steps[-1], "marginals"))
+    def marginals(self, predictions: Predictions) -> dict[str, Array]:
+        """The last step's posterior for each slot. NaN in the rows that leave before it."""
+        if len(self.steps) == 1:
+            return dict(self._members[0].marginals(predictions))
+        _, rows, handed = self._up_to_the_last(predictions)
+        result = {}
+        for name, posterior in self._members[-1].marginals(handed).items():
+            result[name] = np.full((len(predictions), *posterior.shape[1:]), np.nan)
+            result[name][rows] = posterior
+        return result
+
+    def _through(
+        self, steps: list[Any], predictions: Predictions, suspect: Mapping[str, Array] | None
+    ) -> tuple[Outcome, Array, Outcome]:
+        """The outcome of these steps, the rows that reached the last, and what it made of them."""
         outcome = last = checked_repair(
-            previous, predictions.with_knowledge(self.knowledge), suspect
+            steps[0], predictions.with_knowledge(self.knowledge), suspect
         )
         active = np.arange(len(predictions))
-        for step in rest:
+        for previous, step in pairwise(steps):
             rows, handed = _passed_on(previous, last)
             if not len(rows):
                 break
-            active, previous, last = active[rows], step, checked_repair(step, handed)
+            active, last = active[rows], checked_repair(step, handed)
             outcome = outcome.patched(active, _followed(outcome[active], last))
-        return outcome
+        return outcome, active, last
+
+    def _up_to_the_last(self, predictions: Predictions) -> tuple[Outcome, Array, Predictions]:
+        """The outcome before the last step, the rows that reach it, and their predictions."""
+        earlier = self._members[:-1]
+        outcome, active, last = self._through(earlier, predictions, None)
+        rows, handed = _passed_on(earlier[-1], last)
+        return outcome, active[rows], handed
 
 
 def _followed(first: Outcome, second: Outcome) -> Outcome:
@@ -94,37 +142,11 @@ def _passed_on(step: Any, outcome: Outcome) -> tuple[Array, Predictions]:
     rows = np.flatnonzero(outcome.status_codes < GENERALISED)
     going = outcome[rows]
     predictions = going.predictions
-    posteriors = step.marginals(predictions) if hasattr(step, "marginals") and len(rows) else {}
-    return rows, predictions.with_scores(
-        {
-            name: _rescored(predictions.scores(name), going, posteriors.get(name))
-            for name in predictions.heads
-        }
-    )
-
-
-def _rescored(scores: Scores, outcome: Outcome, posterior: Array | None) -> Scores:
-    head, codes = scores.head, read_only(outcome.codes[scores.head.name])
-    if posterior is None and np.array_equal(codes, scores.codes):
-        return scores
-    if scores.form == "labels":
-        if scores.values is None:
-            return replace(scores, codes=codes)
-        posed = outcome.confidence[:, None] ** (1 / head.size)
-        is_known = flat(codes != scores.codes) & ~np.isnan(posed)
-        values = np.where(is_known, posed, flat(scores.values)).reshape(codes.shape)
-        return Scores(head, "labels", codes, read_only(values))
-    probs = np.exp(scores.log_probs())
-    if posterior is not None:
-        posterior = np.stack([1 - posterior, posterior], axis=-1) if head.attributes else posterior
-        probs = np.where(np.isnan(posterior), probs, posterior)
-    # The answered class trades places with the most probable one, so that it is the argmax.
-    top, answered = probs.argmax(axis=-1)[..., None], codes[..., None]
-    highest, own = (np.take_along_axis(probs, each, -1) for each in (top, answered))
-    np.put_along_axis(probs, top, own, -1)
-    np.put_along_axis(probs, answered, highest, -1)
-    if head.attributes:
-        # Undo the shift that the head's thresholds will make again.
-        cuts = np.array(head.thresholds or 0.5)
-        probs = probs[..., 1] * cuts / (probs[..., 1] * cuts + probs[..., 0] * (1 - cuts))
-    return Scores(head, "probs", codes, read_only(probs))
+    posteriors = step.marginals(predictions) if offers(step, "marginals") and len(rows) else {}
+    changed = {
+        name: predictions.scores(name).answering(codes, going.confidence, posteriors.get(name))
+        for name in predictions.heads
+        if not np.array_equal(codes := going.codes[name], predictions.codes(name))
+        or name in posteriors
+    }
+    return rows, predictions.with_scores(changed)

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.conditions.columns import Columns
-from neurometa.conditions.rules import LearnedRule, matches
-from neurometa.conditions.search import Cases, RuleLearner
+from neurometa.core.explanation import Note, Reason
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
-from neurometa.explanation import Note, Reason
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
-from neurometa.reasoners.objectives import Objective, objective_for
+from neurometa.reasoners.shared.objectives import Objective, objective_for
+from neurometa.rule_learning.conditions import LearnedRule, matches
+from neurometa.rule_learning.features import Columns
+from neurometa.rule_learning.proposals import Cases, RuleLearner
 from neurometa.support.arrays import Array, flat
-from neurometa.truth import labelled
 
 # The classes tried in place of a label: those that it most often stands in for.
 _ANSWERS_TRIED = 10
@@ -117,7 +116,7 @@ def _with_answers(predictions: Predictions, rules: tuple[LearnedRule, ...]) -> P
         head = heads[columns.locate(rule.slot)[0].head.name]
         if rule.answer is None or head.code(rule.answer) >= 0:
             continue
-        if not head.inferred or predictions.scores(head.name).form != "labels":
+        if not predictions.scores(head.name).has_open_classes:
             raise InputError(f"Head {head.name!r} lacks the class that `{rule}` answers.")
         heads[head.name] = replace(head, classes=(*head.classes, rule.answer))
     return predictions if heads == predictions.heads else predictions.with_heads(heads)

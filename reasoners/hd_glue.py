@@ -6,15 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.contracts import require_fitted, require_needs
+from neurometa.core.contracts import require_fitted, require_needs
+from neurometa.core.explanation import Note
+from neurometa.core.outcome import REPAIRED, Outcome
+from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
-from neurometa.explanation import Note
 from neurometa.knowledge import Head
-from neurometa.outcome import REPAIRED, Outcome
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, chunks, flat
 from neurometa.support.hypervectors import Encoder, hamming, majority
-from neurometa.truth import labelled
 
 OWN = "embeddings"
 """The name of the network whose embeddings are the predictions' own."""

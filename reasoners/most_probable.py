@@ -7,19 +7,18 @@ from typing import Any, get_args
 
 import numpy as np
 
+from neurometa.core.evidence import grounding_of
+from neurometa.core.explanation import Note, Reason
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
-from neurometa.evidence import grounding_of
-from neurometa.explanation import Note, Reason
 from neurometa.knowledge import Knowledge
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
 from neurometa.reasoners.engines.chunk import Solved, Solver
 from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.reasoners.engines.reasons import reason_for
-from neurometa.reasoners.soft_weights import fitted_weights
+from neurometa.reasoners.shared.soft_weights import fitted_weights
 from neurometa.support.arrays import Array, chunks, flat, to_numpy
 from neurometa.support.jobs import run_jobs
-from neurometa.truth import labelled
 
 # Rows that share one incremental solver. Fixed, so that results do not depend on `n_jobs`.
 _SOLVER_ROWS = 128
@@ -36,7 +35,7 @@ class MostProbable:
             probability must reach it.
         engine: "auto" compiles a diagram, or else searches and then optimises. Only a diagram
             gives confidences.
-        time_limit: Seconds for one row of one independent part, where there is no diagram.
+        time_limit: Seconds for one row of one independent component, where there is no diagram.
         n_jobs: Workers, as for joblib.
         progress: Whether long work shows a bar. By default, only on a terminal.
         fit_weights: Have `fit` learn the weights of the soft rules, as `weights_`.
@@ -141,7 +140,9 @@ class MostProbable:
 
     def _spans(self, predictions: Predictions) -> list[slice]:
         grounding = grounding_of(predictions)
-        if all(diagram_for(part, (), self.engine) for part in grounding.repair_parts):
+        if all(
+            diagram_for(component, (), self.engine) for component in grounding.repair_components
+        ):
             return list(chunks(len(predictions), grounding.layout.width))
         return list(chunks(len(predictions), 1, _SOLVER_ROWS))
 

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurometa.checks import broken_rules
-from neurometa.contracts import Cue, checked_score, fitted_copy, require_fitted
+from neurometa.core.contracts import Cue, checked_score, fitted_copy, require_fitted
+from neurometa.core.explanation import Note, Reason
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.violations import broken_rules
 from neurometa.errors import InputError, suggest
-from neurometa.explanation import Note, Reason
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import ClassValue, distinct_values
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 from neurometa.support.rows import FrozenMap
-from neurometa.truth import labelled
 
 _MAIN = "main"
 
@@ -130,7 +129,7 @@ def _views(
             raise InputError(f"The context has no model {name!r}. {suggest(name, found)}")
         if name == _MAIN:
             raise InputError(f"Rename the model {_MAIN!r} in the context: that is the main one.")
-    if head.inferred and predictions.scores(head.name).form == "labels":
+    if predictions.scores(head.name).has_open_classes:
         said = np.concatenate([found[name].labels[head.name].astype(object) for name in names])
         unseen = [value for value in distinct_values(said) if head.code(value) < 0]
         head = replace(head, classes=(*head.classes, *unseen))

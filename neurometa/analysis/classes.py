@@ -18,13 +18,13 @@ from neurometa.analysis.identities import (
     arrival,
     withdrawal,
 )
-from neurometa.analysis.inputs import flags
-from neurometa.analysis.results import Result, Table, ratio
-from neurometa.analysis.slots import Slots
+from neurometa.analysis.shared.inputs import flags
+from neurometa.analysis.shared.labelled_slots import Slots
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions
 from neurometa.errors import require_probability
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
+from neurometa.support.results import Result, Table, ratio
 
 Effect = TypeVar("Effect", bound=Tested)
 

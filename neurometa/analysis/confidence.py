@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.inputs import flags, probabilities, require_bins
 from neurometa.analysis.ranking import NO_ROWS, auroc
-from neurometa.analysis.results import Result, Undefined
+from neurometa.analysis.shared.inputs import flags, probabilities, require_bins
 from neurometa.support.arrays import Array
+from neurometa.support.results import Result, Undefined
 
 
 @dataclass(frozen=True)

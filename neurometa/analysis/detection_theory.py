@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from neurometa.analysis.confidence import ratings
-from neurometa.analysis.inputs import column, flags, numbers, require_bins
-from neurometa.analysis.results import Result, Undefined
+from neurometa.analysis.shared.inputs import column, flags, numbers, require_bins
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array
+from neurometa.support.results import Result, Undefined
 
 # Beyond this the normals no longer overlap, so the likelihood is flat.
 _LARGEST = 10.0

@@ -7,8 +7,8 @@ the reasoner's answer is wrong, or would be if it were asked.
 from dataclasses import dataclass
 from typing import Any
 
-from neurometa.analysis.inputs import flags
-from neurometa.analysis.results import Result, Table, Undefined, ratio
+from neurometa.analysis.shared.inputs import flags
+from neurometa.support.results import Result, Table, Undefined, ratio
 
 OUT_OF_REACH = Undefined("even 100% is not enough")
 

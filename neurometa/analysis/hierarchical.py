@@ -11,14 +11,14 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from neurometa.analysis.correctness import scored_heads
-from neurometa.analysis.metrics import RowMetric, RowScores
+from neurometa.core.outcome import Outcome
+from neurometa.core.truth import Truth
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Head, Hierarchy
 from neurometa.knowledge.heads import ClassValue
-from neurometa.outcome import Outcome
+from neurometa.proof.correctness import scored_heads
+from neurometa.proof.metrics import RowMetric, RowScores
 from neurometa.support.arrays import Array, flat
-from neurometa.truth import Truth
 
 _KINDS = ("precision", "recall", "f1")
 

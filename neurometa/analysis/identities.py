@@ -5,9 +5,9 @@ These are identities on a sample: given counts as `Fraction`s, the results are e
 
 from dataclasses import KW_ONLY, dataclass
 
-from neurometa.analysis.comparison import Verdict
-from neurometa.analysis.results import Result, Undefined, ratio
 from neurometa.errors import InputError
+from neurometa.proof.comparison import Verdict
+from neurometa.support.results import Result, Undefined, ratio
 
 NEVER_PREDICTED = "the class is never predicted"
 NEVER_TRUE = "no row is truly of the class"

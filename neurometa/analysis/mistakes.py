@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.results import Result, Table, Undefined
-from neurometa.analysis.slots import Slots, one_head
-from neurometa.predictions import Predictions
+from neurometa.analysis.shared.labelled_slots import Slots, one_head
+from neurometa.core.predictions import Predictions
 from neurometa.support.arrays import chunks, flat
+from neurometa.support.results import Result, Table, Undefined
 
 _UNSTATED = Undefined("the model states only the confidence of its own label")
 
@@ -62,7 +62,7 @@ def label_errors(
     keys = ("row", "slot")
     outcome, truth, declared = one_head(predictions, labels, head)
     scores = outcome.predictions.scores(declared.name)
-    if scores.values is None:
+    if not scores.has_confidence:
         return Table(keys, reason="the model states no confidence")
     said, true = flat(scores.codes), flat(truth.codes[declared.name])
     known, wrong = true >= 0, (true >= 0) & (true != said)
@@ -80,7 +80,7 @@ def label_errors(
     usual = np.where(counts > 0, totals / np.maximum(counts, 1), np.inf)
     doubted = wrong & (confidence >= usual[said])
     order = np.argsort((belief - confidence)[doubted], kind="stable")
-    is_stated = scores.form != "labels" or bool(declared.attributes)
+    is_stated = scores.has_distribution or bool(declared.attributes)
     records = {
         (row, declared.slot_name(slot)): LabelError(
             declared.classes[true[row, slot]],

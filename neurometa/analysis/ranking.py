@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.inputs import flags, numbers
-from neurometa.analysis.results import Result, Undefined
+from neurometa.analysis.shared.inputs import flags, numbers
 from neurometa.support.arrays import Array
+from neurometa.support.results import Result, Undefined
 
 NO_ROWS = "there are no rows"
 

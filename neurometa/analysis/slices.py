@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.inputs import column
-from neurometa.analysis.results import Table
+from neurometa.analysis.shared.inputs import column
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, is_missing, to_numpy
+from neurometa.support.results import Table
 
 _MOST_SLICES = 12
 

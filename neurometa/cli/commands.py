@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from neurometa import auto
-from neurometa.analysis.audit import Audit
-from neurometa.analysis.certificate import ranking_of
+from neurometa.auditing import run
+from neurometa.auditing.audit import Audit
 from neurometa.cli.paths import check_outputs, knowledge_files
-from neurometa.corrector import Corrector
+from neurometa.core.outcome import STATUSES, Outcome
+from neurometa.core.predictions import Predictions
+from neurometa.correction.corrector import Corrector
 from neurometa.errors import InputError
 from neurometa.files.options import ReadOptions
 from neurometa.files.reading import read_for, stream_for
 from neurometa.files.vocabulary import typed
 from neurometa.files.writing import write_chunks
 from neurometa.knowledge import Knowledge
-from neurometa.outcome import STATUSES, Outcome
-from neurometa.predictions import Predictions
+from neurometa.proof.certificate import ranking_of
 from neurometa.reasoners.most_probable import MostProbable
 
 
@@ -76,7 +76,7 @@ def audit(options: Namespace) -> str | None:
         min_precision=options.min_precision,
         seed=options.seed,
     )
-    result = auto.audit(predictions, labels, corrector, **settings)
+    result = run.audit(predictions, labels, corrector, **settings)
 
     if options.report:
         result.to_html(options.report)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from neurometa.analysis.audit import Audit
-from neurometa.auto import audit
-from neurometa.corrector import Corrector
+from neurometa.auditing.audit import Audit
+from neurometa.auditing.run import audit
+from neurometa.core.outcome import REPAIRED
+from neurometa.correction.corrector import Corrector
 from neurometa.cues.violation import Violation
 from neurometa.integrations import collect
 from neurometa.knowledge import Knowledge
-from neurometa.outcome import REPAIRED
 from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array
 

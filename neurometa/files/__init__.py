@@ -1,6 +1,5 @@
 """Reading predictions, writing outcomes, and saving correctors."""
 
-from neurometa.files.reading import from_frame, read
-from neurometa.files.writing import to_frame, write
+import lazy_loader
 
-__all__ = ["from_frame", "read", "to_frame", "write"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

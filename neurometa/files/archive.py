@@ -14,8 +14,8 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from neurometa.errors import FormatError, InputError
-from neurometa.files.encoding import Decoder, Encoder
-from neurometa.support import npz
+from neurometa.files.serialisation import Decoder, Encoder
+from neurometa.support import zipped_arrays
 from neurometa.support.atomic import PathLike, atomic_write
 
 Saved = TypeVar("Saved")
@@ -71,7 +71,7 @@ def _write(file: IO[bytes], value: object) -> None:
 
 def _read(file: IO[bytes], source: str, expected_type: type[Saved], trusted: bool) -> Saved:
     kind = f"a saved {expected_type.__name__}"
-    with npz.opened_zip(file, source, kind) as archive:
+    with zipped_arrays.opened_zip(file, source, kind) as archive:
         if _MANIFEST not in archive.namelist():
             raise FormatError(f"{source} is not {kind}: it has no {_MANIFEST}.")
         try:
@@ -87,7 +87,7 @@ def _read(file: IO[bytes], source: str, expected_type: type[Saved], trusted: boo
 
 def _decoded(archive: zipfile.ZipFile, source: str, trusted: bool) -> object:
     manifest = json.loads(_contents(archive, _MANIFEST))
-    npz.require_format(manifest["format"], FORMAT, source)
+    zipped_arrays.require_format(manifest["format"], FORMAT, source)
     names = manifest["pickled"]
     if names and not trusted:
         raise FormatError(
@@ -99,7 +99,10 @@ def _decoded(archive: zipfile.ZipFile, source: str, trusted: bool) -> object:
         for number, name in enumerate(names)
     ]
     count = sum(member.startswith("arrays/") for member in archive.namelist())
-    arrays = [npz.read_member(archive, f"arrays/{number}.npy", source) for number in range(count)]
+    arrays = [
+        zipped_arrays.read_member(archive, f"arrays/{number}.npy", source)
+        for number in range(count)
+    ]
     try:
         return Decoder(arrays, foreign, manifest["shared"]).decode(manifest["root"])
     except InputError as error:

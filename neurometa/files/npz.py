@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.predictions import Options, Predictions, assemble, labelled, sole_head
+from neurometa.core.scores.kinds import Form
+from neurometa.core.storage import MODEL_SEPARATOR
+from neurometa.core.truth import positions_named
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
 from neurometa.files.options import ReadOptions, one_model_id
 from neurometa.knowledge import Head, Knowledge
-from neurometa.knowledge.heads import class_values
-from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble, sole_head
-from neurometa.scores import Form
-from neurometa.storage import MODEL_SEPARATOR
-from neurometa.support import npz
+from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
+from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.atomic import PathLike
-from neurometa.truth import labelled, positions_named
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
@@ -63,7 +63,7 @@ def from_arrays(
 
 def _bare_array(path: PathLike) -> Array:
     with Path(path).open("rb") as file:
-        return npz.read_array(file, Path(path).stat().st_size, str(path))
+        return zipped_arrays.read_array(file, Path(path).stat().st_size, str(path))
 
 
 def _plain(key: str, array: Array) -> Array:

@@ -11,14 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from neurometa.core.outcome import ROW_FIELDS, Outcome
 from neurometa.files.spool import Spool
-from neurometa.files.writing import ROW_FIELDS
 from neurometa.knowledge import Head
-from neurometa.outcome import Outcome
-from neurometa.predictions import DEFAULT_HEAD
+from neurometa.knowledge.heads import DEFAULT_HEAD
 from neurometa.support.arrays import Array, flat
 from neurometa.support.atomic import PathLike, atomic_write
-from neurometa.support.npz import without_objects
+from neurometa.support.zipped_arrays import without_objects
 
 # What spreadsheets run, in either character width and after any spaces. A bare number is harmless.
 _FORMULA = "^[\t\r]|^[\\s\u00a0\u3000]*[=+@\\-\uff1d\uff0b\uff20\uff0d]"

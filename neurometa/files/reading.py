@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, suggest
 from neurometa.files.npz import from_arrays, load_npy
 from neurometa.files.options import ReadOptions
 from neurometa.knowledge import Head, Knowledge
-from neurometa.predictions import Predictions
-from neurometa.support import npz
+from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
 from neurometa.support.delimited import Sheet
@@ -95,7 +95,7 @@ def _parts(
     _check_options(path, kind, knowledge, options)
     with _naming(path):
         if kind in (".npz", ".npy"):
-            arrays = npz.load(path) if kind == ".npz" else load_npy(path, options)
+            arrays = zipped_arrays.load(path) if kind == ".npz" else load_npy(path, options)
             yield from_arrays(arrays, knowledge, options)
             return
         # Arrow is slow to import, and only tables need it.

@@ -7,20 +7,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block, is_list
-from neurometa.files.columns import FORMS, Layout, Naming
+from neurometa.files.column_names import FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
 from neurometa.files.options import one_model_id
 from neurometa.files.sources import Source
 from neurometa.files.vocabulary import Vocabulary
 from neurometa.knowledge import Head, Knowledge
-from neurometa.knowledge.heads import class_values
-from neurometa.predictions import DEFAULT_HEAD, Options, Predictions, assemble
-from neurometa.scores import Form
+from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
 from neurometa.support.arrays import Array
 from neurometa.support.spelling import loose
-from neurometa.truth import labelled
 
 _MAYBE_CONFIDENCE = ("score", "prob", "proba", "probability")
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.outcome import ROW_FIELDS, Outcome
 from neurometa.errors import InputError
-from neurometa.outcome import Outcome
-from neurometa.support import npz
+from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike, require_writable
-
-ROW_FIELDS = ("status", "accepted", "confidence", "valid_mass", "fired", "score", "optimal")
 
 _SUFFIXES = (".npz", ".csv", ".tsv", ".parquet")
 
@@ -36,7 +34,7 @@ def write_chunks(path: PathLike, outcomes: Iterable[Outcome]) -> None:
         raise InputError(f"Cannot write {path}: its name must end in {', '.join(_SUFFIXES)}.")
     require_writable(path)
     if suffix == ".npz":
-        npz.store(path, _joined([_arrays(outcome) for outcome in outcomes]))
+        zipped_arrays.store(path, _joined([_arrays(outcome) for outcome in outcomes]))
     else:
         from neurometa.files.outcome_tables import write_table
 

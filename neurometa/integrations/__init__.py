@@ -1,17 +1,5 @@
-"""Getting predictions out of torch, Lightning and scikit-learn models, and corrections into them.
+"""Predictions out of torch, Lightning and scikit-learn models, and corrections into them."""
 
-torch and Lightning are imported only when the name that needs them is first used.
-"""
+import lazy_loader
 
-from typing import TYPE_CHECKING
-
-from neurometa.integrations.collection import collect
-from neurometa.support.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from neurometa.integrations.callback import CorrectorCallback
-    from neurometa.integrations.wrapper import CorrectedModel
-
-__all__ = ["CorrectedModel", "CorrectorCallback", "collect"]
-
-__getattr__ = lazy_names(__name__, {"CorrectedModel": "wrapper", "CorrectorCallback": "callback"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

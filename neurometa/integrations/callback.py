@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning as pl
 import torch
 
-from neurometa.analysis.audit import Audit
-from neurometa.auto import audit
-from neurometa.contracts import knowledge_of
-from neurometa.corrector import Corrector
+from neurometa.auditing.audit import Audit
+from neurometa.auditing.run import audit
+from neurometa.core.contracts import knowledge_of
+from neurometa.correction.corrector import Corrector
 from neurometa.errors import InputError
 from neurometa.files import archive
-from neurometa.integrations.columns import Columns, joined, labelled_predictions
+from neurometa.integrations.batch_columns import Columns, joined, labelled_predictions
 from neurometa.integrations.datasets import with_dataset_classes
 from neurometa.integrations.distributed import gathered
 from neurometa.integrations.embeddings import Layer, named_module
-from neurometa.integrations.layout import Forms, HeadNames, Layout, Unpacker
 from neurometa.integrations.step import Step
+from neurometa.integrations.unpacking import Forms, HeadNames, Layout, Unpacker
 from neurometa.knowledge import Knowledge
 from neurometa.support.atomic import PathLike
 

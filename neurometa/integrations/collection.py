@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.predictions import Predictions, sole_head
 from neurometa.errors import InputError, NotFittedError
-from neurometa.integrations.columns import (
+from neurometa.integrations.batch_columns import (
     Columns,
     by_head,
     columns_of,
@@ -21,10 +22,9 @@ from neurometa.integrations.datasets import (
     require_same_order,
     with_dataset_classes,
 )
-from neurometa.integrations.layout import Forms, HeadNames, Layout, Unpacker
+from neurometa.integrations.unpacking import Forms, HeadNames, Layout, Unpacker
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import distinct_values
-from neurometa.predictions import Predictions, sole_head
 from neurometa.support.arrays import Array, to_numpy
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from neurometa.errors import InputError, suggest
-from neurometa.integrations.columns import Columns, by_head, stated_classes
-from neurometa.integrations.layout import Layout
+from neurometa.integrations.batch_columns import Columns, by_head, stated_classes
+from neurometa.integrations.unpacking import Layout
 from neurometa.support.arrays import Array
 
 PER_ROW_OPTIONS = ("given", "groups", "ids", "context")

@@ -7,7 +7,7 @@ import torch.distributed
 from torch.utils.data import DistributedSampler
 
 from neurometa.errors import InputError
-from neurometa.integrations.columns import Columns, joined
+from neurometa.integrations.batch_columns import Columns, joined
 from neurometa.integrations.datasets import sampler_of
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from neurometa.errors import InputError, suggest
-from neurometa.integrations.columns import Columns, by_head
+from neurometa.integrations.batch_columns import Columns, by_head
 from neurometa.support.arrays import to_numpy
 
 Layer: TypeAlias = str | bool | None

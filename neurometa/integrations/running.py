@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from neurometa.integrations.columns import Columns, columns_of
+from neurometa.integrations.batch_columns import Columns, columns_of
 from neurometa.integrations.embeddings import Layer, Tap
-from neurometa.integrations.layout import Keywords, Layout
+from neurometa.integrations.unpacking import Keywords, Layout
 
 
 def run(

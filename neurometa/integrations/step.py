@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn
 
 from neurometa.errors import InputError
-from neurometa.integrations.columns import Columns, columns_of
+from neurometa.integrations.batch_columns import Columns, columns_of
 from neurometa.integrations.embeddings import Layer, Tap
-from neurometa.integrations.layout import Layout
 from neurometa.integrations.running import call, parameters_of
+from neurometa.integrations.unpacking import Layout
 
 
 class Step:

@@ -5,12 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from neurometa.corrector import Corrector
-from neurometa.integrations.columns import columns_of, predictions_of
+from neurometa.core.contracts import joint_needs
+from neurometa.core.outcome import Outcome
+from neurometa.correction.corrector import Corrector
+from neurometa.integrations.batch_columns import columns_of, predictions_of
 from neurometa.integrations.embeddings import Layer
-from neurometa.integrations.layout import Batch, Forms, HeadNames, Layout
 from neurometa.integrations.running import evaluating, tapped
-from neurometa.outcome import Outcome
+from neurometa.integrations.unpacking import Batch, Forms, HeadNames, Layout
 
 
 class CorrectedModel(nn.Module):
@@ -63,4 +64,4 @@ class CorrectedModel(nn.Module):
 def _needs_embeddings(corrector: Corrector) -> bool:
     policy = corrector.fitted.policy
     parts = (policy.trigger.cue, policy.reasoner, policy.guard and policy.guard.cue)
-    return any("embeddings" in getattr(part, "needs", ()) for part in parts)
+    return "embeddings" in joint_needs(parts)

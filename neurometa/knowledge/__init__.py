@@ -1,7 +1,5 @@
 """Heads, rules and hierarchies, and everything that cues and reasoners both ask of them."""
 
-from neurometa.knowledge.base import Knowledge
-from neurometa.knowledge.heads import Head
-from neurometa.knowledge.hierarchy import Hierarchy
+import lazy_loader
 
-__all__ = ["Head", "Hierarchy", "Knowledge"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,29 +1,22 @@
 """Knowledge: heads, and the rules that hold between them."""
 
-import hashlib
-import json
-import keyword
 import tomllib
-import uuid
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from neurometa.errors import FormatError, InputError, suggest
-from neurometa.knowledge.heads import Head
-from neurometa.knowledge.hierarchy import Hierarchy
-from neurometa.knowledge.language.foreign import predicate_heads, smt_script
-from neurometa.knowledge.language.syntax import parse
-from neurometa.knowledge.rules import Rule, Table
+from neurometa.knowledge.declarations import Declarations
+from neurometa.knowledge.grounding import ground
+from neurometa.knowledge.syntax.foreign import predicate_heads, smt_script
+from neurometa.knowledge.syntax.parsing import parse
 from neurometa.support.atomic import PathLike, atomic_write
 from neurometa.support.delimited import read_text
-from neurometa.support.rows import FrozenMap
 
 _SECTIONS = ("heads", "rules", "constants", "tables", "hierarchy")
 
 
-class Knowledge:
+class Knowledge(Declarations):
     """What is known about a model's outputs. Immutable, plain data.
 
     The arguments are the sections of a knowledge file, with the same keys and strings.
@@ -38,15 +31,7 @@ class Knowledge:
         tables: Mapping[str, Any] | None = None,
         hierarchy: Any = None,
     ) -> None:
-        self.heads: Mapping[str, Head] = _section("heads", heads, Head.from_spec)
-        self.rules: Mapping[str, Rule] = _section("rules", rules, Rule.from_spec)
-        self.constants: Mapping[str, Any] = _section("constants", constants, _constant)
-        self.tables: Mapping[str, Table] = _section("tables", tables, Table.from_spec)
-        self.hierarchy = None if hierarchy is None else Hierarchy(hierarchy)
-        self._check_names()
-        # Functions cannot be compared, so knowledge that holds one equals only its own copies.
-        has_function = any(callable(rule.source) for rule in self.rules.values())
-        self._token = uuid.uuid4().hex if has_function else ""
+        super().__init__(heads, rules, constants, tables, hierarchy)
         self._check_rules()
 
     @classmethod
@@ -88,29 +73,8 @@ class Knowledge:
         with atomic_write(path) as file:
             tomli_w.dump(_with_text_keys(document), file)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The arguments that build this knowledge again: `Knowledge(**k.to_dict()) == k`."""
-        return {
-            "heads": {name: head.to_spec() for name, head in self.heads.items()},
-            "rules": {name: rule.to_spec() for name, rule in self.rules.items()},
-            "constants": {name: _constant(name, value) for name, value in self.constants.items()},
-            "tables": {name: table.to_spec() for name, table in self.tables.items()},
-            "hierarchy": self.hierarchy and [list(edge) for edge in self.hierarchy.edges],
-        }
-
-    def _check_names(self) -> None:
-        names = [*self.heads, *self.constants, *self.tables]
-        for name in names:
-            if not name.isidentifier() or keyword.iskeyword(name):
-                raise InputError(f"A rule could not refer to {name!r}: use letters, digits and _.")
-            if names.count(name) > 1:
-                raise InputError(f"{name!r} names more than one head, constant or table.")
-
     def _check_rules(self) -> None:
         """Find every fault that can be found before the predictions are seen."""
-        # The grounding is made from a Knowledge, so it cannot be imported before this class is.
-        from neurometa.knowledge.grounding import ground
-
         known = [*self.heads, *self.constants, *self.tables]
         # With no scored head declared, any other name may be a head of the predictions.
         is_closed = any(head.kind == "scored" for head in self.heads.values())
@@ -128,17 +92,6 @@ class Knowledge:
                 self, tuple(sorted(self.heads.values(), key=lambda head: head.name)), frozenset()
             )
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        text = json.dumps(self.to_dict(), default=lambda _: self._token)
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Knowledge) and self._fingerprint == other._fingerprint
-
-    def __hash__(self) -> int:
-        return hash(self._fingerprint)
-
     def __deepcopy__(self, memo: object) -> "Knowledge":
         return self
 
@@ -148,32 +101,6 @@ class Knowledge:
     def __str__(self) -> str:
         lines = [f"{name}: {rule.source}" for name, rule in self.rules.items()]
         return "\n".join([repr(self), *lines])
-
-
-def _section(title: str, entries: Any, build: Any) -> Mapping[str, Any]:
-    if entries is None:
-        entries = {}
-    if not isinstance(entries, Mapping) or not all(isinstance(name, str) for name in entries):
-        raise InputError(f"`{title}` must map names to entries, but is {entries!r}.")
-    return FrozenMap({name: build(name, entry) for name, entry in entries.items()})
-
-
-def _constant(name: str, value: Any) -> Any:
-    """A deep copy in plain lists and dicts."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {_constant(name, key): _constant(name, item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=repr)
-    if isinstance(value, list | tuple | range):
-        return [_constant(name, item) for item in value]
-    if not isinstance(value, int | str):
-        raise InputError(
-            f"Constant {name!r} holds {value!r}. Rules work on integers, text and booleans: "
-            "scale fractions up, as with prices in cents."
-        )
-    return value
 
 
 def _with_text_keys(value: Any) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 
 from neurometa.errors import ContradictionError, NeurometaError, RuleError
 from neurometa.knowledge import algebra
-from neurometa.knowledge.base import Knowledge
+from neurometa.knowledge.components import Component, independent_components
+from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
-from neurometa.knowledge.language.lowering import lowered, names_head
 from neurometa.knowledge.layout import Layout
-from neurometa.knowledge.parts import Part, independent_parts
+from neurometa.knowledge.syntax.lowering import lowered, names_head
 from neurometa.support.arrays import Array
 
 SOFT = "soft rules"
@@ -30,7 +30,7 @@ class Grounding:
 
     def __init__(
         self,
-        knowledge: Knowledge,
+        knowledge: Declarations,
         heads: tuple[Head, ...],
         open_heads: frozenset[str],
         unbounded: tuple[str, ...] = (),
@@ -48,15 +48,15 @@ class Grounding:
         conditions = lowered(knowledge, self.layout, open_heads)
         self.conditions = {name: self._waived(name, each) for name, each in conditions.items()}
         self.hard = tuple(name for name in self.conditions if name not in self.soft + self.flags)
-        self._parts: dict[frozenset[str], list[Part]] = {}
+        self._components: dict[frozenset[str], list[Component]] = {}
 
-    def parts(self, rules: Collection[str]) -> list[Part]:
-        """The independent parts of some rules, all taken as hard."""
+    def components(self, rules: Collection[str]) -> list[Component]:
+        """The independent components of some rules, all taken as hard."""
         key = frozenset(rules)
-        if key not in self._parts:
+        if key not in self._components:
             chosen = ((name, each) for name, each in self.conditions.items() if name in key)
-            self._parts[key] = independent_parts(chosen, self.layout)
-        return self._parts[key]
+            self._components[key] = independent_components(chosen, self.layout)
+        return self._components[key]
 
     def holds(
         self,
@@ -67,26 +67,26 @@ class Grounding:
     ) -> Array:
         """Whether each row's known codes can be completed so that all these rules hold."""
         result = np.ones(len(assignment), dtype=bool)
-        for part in self.parts(rules):
-            result &= part.holds(assignment, unique, undecided=undecided)
+        for component in self.components(rules):
+            result &= component.holds(assignment, unique, undecided=undecided)
         return result
 
     @cached_property
-    def repair_parts(self) -> list[Part]:
+    def repair_components(self) -> list[Component]:
         """What a repair must satisfy: the hard rules, and each soft rule tied to its slot."""
-        parts = self.parts(self.hard)
-        self._refuse_contradictions(parts)
+        components = self.components(self.hard)
+        self._refuse_contradictions(components)
         if self.soft:
             hard = [(name, self.conditions[name]) for name in self.hard]
             tied = [(name, self._tied(name)) for name in self.soft]
-            parts = independent_parts(hard + tied, self.layout)
-        self._refuse_hollow_uniqueness(parts)
-        return parts
+            components = independent_components(hard + tied, self.layout)
+        self._refuse_hollow_uniqueness(components)
+        return components
 
     @cached_property
     def free_slots(self) -> Array:
         """The scored slots that no repair touches."""
-        bound = [slot for part in self.repair_parts for slot in part.slots.tolist()]
+        bound = [slot for component in self.repair_components for slot in component.slots.tolist()]
         return np.setdiff1d(np.flatnonzero(self.layout.is_scored), bound)
 
     @cached_property
@@ -94,13 +94,15 @@ class Grounding:
         """Whether all rules are hard and compile, and no head is hidden."""
         if self.soft or self.flags or self.layout.is_hidden.any():
             return False
-        return all(part.whole for part in self.repair_parts)
+        return all(component.whole for component in self.repair_components)
 
     def verify(self, repairs: Array) -> None:
         """No engine is taken at its word: evaluate the rules on the assignments that it gave."""
-        for part in self.repair_parts:
-            if np.count_nonzero(part.condition.evaluate(repairs)) < len(repairs):
-                raise NeurometaError(f"A repair broke {list(part.rules)}. Is a predicate random?")
+        for component in self.repair_components:
+            if np.count_nonzero(component.condition.evaluate(repairs)) < len(repairs):
+                raise NeurometaError(
+                    f"A repair broke {list(component.rules)}. Is a predicate random?"
+                )
 
     def _waived(self, name: str, condition: Expr) -> Expr:
         """The condition, for the rows that have every unbounded head that its rule names."""
@@ -117,12 +119,17 @@ class Grounding:
         condition = self.conditions[name]
         return algebra.choose(is_obeyed, condition, algebra.is_zero(condition))
 
-    def _refuse_hollow_uniqueness(self, parts: list[Part]) -> None:
-        bound = {slot for part in parts for slot in part.slots.tolist()}
+    def _refuse_hollow_uniqueness(self, components: list[Component]) -> None:
+        bound = {slot for component in components for slot in component.slots.tolist()}
         for slot in np.flatnonzero(self.layout.is_unique & (self.layout.sizes > 1)).tolist():
             if slot not in bound:
                 raise RuleError(f"{self.layout.name(slot)} is to be unique, but no rule binds it.")
-        hidden = {slot for part in parts if len(part.unique) for slot in part.hidden.tolist()}
+        hidden = {
+            slot
+            for component in components
+            if len(component.unique)
+            for slot in component.hidden.tolist()
+        }
         for name in self.soft:
             if self.conditions[name].slots & hidden:
                 raise RuleError(
@@ -130,16 +137,20 @@ class Grounding:
                     "solutions that are to be unique. Make it hard, or drop `unique`."
                 )
 
-    def _refuse_contradictions(self, parts: list[Part]) -> None:
-        for part in parts:
-            heads = {self.layout.owners[slot].name for slot in part.slots.tolist()}
+    def _refuse_contradictions(self, components: list[Component]) -> None:
+        for component in components:
+            heads = {self.layout.owners[slot].name for slot in component.slots.tolist()}
             # Other rows may bring classes that would do.
-            if (heads or self.layout.heads.keys()) & self._open_heads or not part.is_contradictory:
+            if (
+                heads or self.layout.heads.keys()
+            ) & self._open_heads or not component.is_contradictory:
                 continue
-            guilty = list(part.rules)
-            for name in part.rules:
+            guilty = list(component.rules)
+            for name in component.rules:
                 rest = [other for other in guilty if other != name]
-                guilty = rest if any(each.is_contradictory for each in self.parts(rest)) else guilty
+                guilty = (
+                    rest if any(each.is_contradictory for each in self.components(rest)) else guilty
+                )
             if len(guilty) == 1:
                 raise ContradictionError(
                     f"Rule {guilty[0]!r} can never hold: it contradicts itself."

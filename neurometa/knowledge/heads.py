@@ -14,6 +14,8 @@ from neurometa.support.arrays import Array, is_missing, read_only, to_numpy
 
 ClassValue: TypeAlias = int | str | bool
 
+DEFAULT_HEAD = "label"
+"""The name of a model's one head, if nothing names it."""
 MISSING = -1
 """The code of a value that is masked, None or NaN."""
 UNDECLARED = -2

@@ -7,9 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from neurometa.contracts import require_needs
+from neurometa.core.contracts import require_needs
+from neurometa.core.explanation import Note
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, NeurometaWarning
-from neurometa.explanation import Note
 from neurometa.language.arithmetic import solve, written
 from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import (
@@ -21,8 +23,6 @@ from neurometa.language.judges import (
     numeric_match,
 )
 from neurometa.language.statements import parse
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 
 HEAD = "answer"

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.inputs import probabilities, require_bins
-from neurometa.analysis.results import Undefined
+from neurometa.analysis.shared.inputs import probabilities, require_bins
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array, to_numpy
+from neurometa.support.results import Undefined
 
 
 def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:

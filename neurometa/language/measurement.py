@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from neurometa.analysis.confidence import confidence_quality
-from neurometa.analysis.inputs import require_bins
 from neurometa.analysis.ranking import auroc
-from neurometa.analysis.results import Result, Table, Undefined, plain
+from neurometa.analysis.shared.inputs import require_bins
 from neurometa.errors import InputError, require_probability, suggest
 from neurometa.language.faithfulness import best_constant, cautious_cmfg, cmfg
 from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import Judge, agreement, correctness, exact_match
 from neurometa.language.statements import Response, parse
 from neurometa.support.arrays import Array
+from neurometa.support.results import Result, Table, Undefined, plain
 
 _SOURCES = ("stated", "constant", "tokens")
 

@@ -1,6 +1,5 @@
 """Checks that every cue and reasoner should pass, yours too. Call them from a test."""
 
-from neurometa.testing.checks import check_cue, check_reasoner
-from neurometa.testing.rows import example
+import lazy_loader
 
-__all__ = ["check_cue", "check_reasoner", "example"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,26 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.correctness import label_marks
 from neurometa.analysis.ranking import auroc
-from neurometa.contracts import (
+from neurometa.core.contracts import (
     Cue,
     Reasoner,
     checked_repair,
     checked_score,
     checked_slot_scores,
+    head_of,
     knowledge_of,
     name_of,
+    needs_of,
+    offers,
     unmet_need,
 )
+from neurometa.core.outcome import KEPT, REPAIRED, Outcome
+from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.truth import Truth
 from neurometa.errors import InputError, suggest
 from neurometa.files import archive
-from neurometa.outcome import KEPT, REPAIRED, Outcome
-from neurometa.predictions import Predictions
+from neurometa.proof.correctness import label_marks
+from neurometa.proof.splits import split
 from neurometa.support.arrays import Array, flat, read_only
-from neurometa.support.splits import split
-from neurometa.testing.rows import example, rebuilt
-from neurometa.truth import Truth, labelled
+from neurometa.testing.examples import example, rebuilt
 
 _CHECKS = (
     "output",
@@ -76,8 +79,7 @@ def _rows_for(part: Any, predictions: Predictions | None, labels: Any) -> tuple[
     if isinstance(part, type):
         raise InputError(f"Pass an instance, such as {part.__name__}(), not the class.")
     if predictions is None:
-        head = getattr(part, "head", None)
-        predictions, labels = example(knowledge_of(part), head if isinstance(head, str) else None)
+        predictions, labels = example(knowledge_of(part), head_of(part))
     if need := unmet_need(part, predictions):
         raise InputError(
             f"{name_of(part)} needs {need}: pass predictions that have it, and labels."
@@ -167,7 +169,7 @@ class _Suite(ABC):
         rows, labels = self.predictions[self.fitting], self.truth[self.fitting].labels
         before = _contents(rows, labels)
         part = copy.deepcopy(self.part)
-        if hasattr(part, "fit"):
+        if offers(part, "fit"):
             part.fit(rows, labels)
         self.answers(part, rows)
         for name, _ in _contents(rows, labels).items() - before.items():
@@ -179,9 +181,9 @@ class _Suite(ABC):
         _require_same(self.usual, self.answers(part, self.rows), when)
 
     def needs(self) -> None:
-        if (needs := getattr(self.part, "needs", None)) is None:
+        if (needs := needs_of(self.part)) is None:
             return
-        least = rebuilt(self.predictions, only={needs} if isinstance(needs, str) else needs)
+        least = rebuilt(self.predictions, only=needs)
         try:
             self.answers(self.fresh(self.fitting, predictions=least), least[self.calling])
         except Exception as error:
@@ -209,7 +211,7 @@ class _Suite(ABC):
     ) -> Any:
         """A copy of the part, or of `start`, fitted on some rows."""
         part = copy.deepcopy(self.part if start is None else start)
-        if hasattr(part, "fit"):
+        if offers(part, "fit"):
             part.fit((predictions or self.predictions)[rows], (truth or self.truth)[rows].labels)
         return part
 
@@ -220,8 +222,8 @@ class _Suite(ABC):
 
     def require_rising(self, scores: Array, outcome: Outcome, fault: str) -> None:
         """Fail if wrong rows score below right ones by more than chance would explain."""
-        head = getattr(self.part, "head", None)
-        head = head if isinstance(head, str) and head in self.truth.codes else None
+        head = head_of(self.part)
+        head = head if head in self.truth.codes else None
         right, known = label_marks(outcome, self.truth[self.calling], head).by_row()
         known = known & ~np.isnan(scores)
         wrong = ~right[known]
@@ -234,7 +236,7 @@ class _Suite(ABC):
 class _CueSuite(_Suite):
     def answers(self, part: Any, predictions: Predictions) -> dict[str, Array]:
         result = {"score": checked_score(part, predictions)}
-        if hasattr(part, "score_slots"):
+        if offers(part, "score_slots"):
             slots = checked_slot_scores(part, predictions)
             result |= {f"score for {name!r}": scores for name, scores in slots.items()}
         return {name: scores.copy() for name, scores in result.items()}
@@ -259,7 +261,7 @@ class _ReasonerSuite(_Suite):
         every_slot = {name: read_only(np.ones(self.rows.codes(name).shape, bool)) for name in heads}
         for suspect in (None, every_slot):
             _require_coherent(checked_repair(self.fitted, self.rows, suspect))
-        if hasattr(self.fitted, "assess"):
+        if offers(self.fitted, "assess"):
             judged = self.fitted.assess(self.rows).with_heads_of(self.rows)
             _require_coherent(judged)
             if any((judged.codes[name] != self.rows.codes(name)).any() for name in heads):

@@ -1,1 +1,1 @@
-"""The engines behind `MostProbable`. Each ranks the valid labellings of one part."""
+"""The engines behind `MostProbable`. Each ranks the valid labellings of one component."""

@@ -1,4 +1,4 @@
-"""One chunk of rows under the rules: the parts' answers put together, and their posterior."""
+"""One chunk of rows under the rules: the components' answers put together, and their posterior."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.evidence import assignment_of, weights_of
+from neurometa.core.evidence import assignment_of, weights_of
+from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT
+from neurometa.core.predictions import Predictions
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.grounding import SOFT, Grounding
 from neurometa.knowledge.heads import UNDECLARED
-from neurometa.knowledge.parts import Part
-from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT
-from neurometa.predictions import Predictions
 from neurometa.reasoners.engines.ranking import Engine, Ranked, diagram_for, rank
 from neurometa.support.arrays import Array, flat
 
@@ -49,7 +49,7 @@ class Batch:
             ]
 
     def best(self, suspect: Mapping[str, Array] | None = None) -> Answers:
-        """The best labelling that changes only `suspect` slots, in each part that has one."""
+        """The best labelling that changes only `suspect` slots, in each component that has one."""
         answer, status, optimal = self._start()
         trusted = None
         if suspect is not None:
@@ -57,11 +57,11 @@ class Batch:
             for name, mask in suspect.items():
                 trusted[:, self.layout.slots[name]] = ~flat(mask)
         held = self._favoured if trusted is None else self._holding(trusted)
-        for part in self.grounding.repair_parts:
-            found = self._rank(part, held)
+        for component in self.grounding.repair_components:
+            found = self._rank(component, held)
             if trusted is not None:
-                self._widen(part, found, trusted)
-            answer[:, part.slots] = found.codes[:, 0]
+                self._widen(component, found, trusted)
+            answer[:, component.slots] = found.codes[:, 0]
             status = _worse(status, found.status[:, 0])
             optimal &= found.proven[:, 0]
         return self._finished(answer, status, optimal)
@@ -70,17 +70,17 @@ class Batch:
         """The model's own labels, with the unknown slots filled in where the rules allow."""
         answer, status, optimal = self._start()
         is_plain = not self.grounding.soft and self.own.min(initial=0) >= 0
-        for part in self.grounding.repair_parts:
+        for component in self.grounding.repair_components:
             if is_plain:
-                status = _worse(status, np.where(part.holds(self.own), KEPT, INFEASIBLE))
+                status = _worse(status, np.where(component.holds(self.own), KEPT, INFEASIBLE))
             else:
-                found = self._rank(part, self._holding(self.is_labelled))
-                answer[:, part.slots] = found.codes[:, 0]
+                found = self._rank(component, self._holding(self.is_labelled))
+                answer[:, component.slots] = found.codes[:, 0]
                 status = _worse(status, found.status[:, 0])
         return self._finished(answer, status, optimal & (not self.grounding.soft))
 
     def k_best(self, k: int) -> list[Answers]:
-        """The best labellings in order: each part's list, merged with the next part's."""
+        """The best labellings in order: each component's list, merged with the next component's."""
         rows = np.arange(len(self.own))[:, None]
         answers = np.repeat(self._start()[0][:, None], k, axis=1)
         totals = np.where(np.arange(k) == 0, 0.0, -np.inf) + np.zeros(rows.shape)
@@ -101,13 +101,15 @@ class Batch:
     @cached_property
     def log_normaliser(self) -> Array:
         """The total weight of the valid labellings. NaN where it is not known exactly."""
-        return self._log_mass(self.grounding.repair_parts) + np.where(self._counts_twice, np.nan, 0)
+        return self._log_mass(self.grounding.repair_components) + np.where(
+            self._counts_twice, np.nan, 0
+        )
 
     @cached_property
     def log_valid_mass(self) -> Array:
         if not self.grounding.soft:
             return self.log_normaliser
-        return self._log_mass(self.grounding.parts(self.grounding.hard))
+        return self._log_mass(self.grounding.components(self.grounding.hard))
 
     def least_valid_mass(self, answers: Answers) -> Array:
         """The valid mass, or where that is not known, the answer's own share of it."""
@@ -117,9 +119,9 @@ class Batch:
     def marginals(self) -> Array:
         """The posterior probability of each column. NaN where it is not known exactly."""
         marginals = self._probs.copy()
-        for part in self.grounding.repair_parts:
-            for missing, rows in part.by_missing(self.own):
-                if diagram := diagram_for(part, missing, self._engine):
+        for component in self.grounding.repair_components:
+            for missing, rows in component.by_missing(self.own):
+                if diagram := diagram_for(component, missing, self._engine):
                     chosen = np.ix_(np.arange(len(marginals))[rows], diagram.columns)
                     marginals[chosen] = diagram.marginals(self.weights[rows])
         marginals[~np.isfinite(self.log_normaliser)] = np.nan
@@ -130,26 +132,26 @@ class Batch:
         return self.own.copy(), np.zeros(rows, dtype=np.int8), np.ones(rows, dtype=bool)
 
     def _rank(
-        self, part: Part, weights: Array, rows: Array | slice = slice(None), k: int = 1
+        self, component: Component, weights: Array, rows: Array | slice = slice(None), k: int = 1
     ) -> Ranked:
-        return rank(part, self.own[rows], weights[rows], k, self._engine, self._time_limit)
+        return rank(component, self.own[rows], weights[rows], k, self._engine, self._time_limit)
 
-    def _widen(self, part: Part, found: Ranked, trusted: Array) -> None:
-        """Free all of the part's slots where holding the trusted ones leaves no solution."""
-        is_held = trusted[:, part.scored].any(axis=1)
+    def _widen(self, component: Component, found: Ranked, trusted: Array) -> None:
+        """Free all of the component's slots where holding the trusted ones leaves no solution."""
+        is_held = trusted[:, component.scored].any(axis=1)
         stuck = np.flatnonzero(is_held & (found.status[:, 0] == INFEASIBLE))
         # Holding slots can miss a better labelling, unless nothing had to change at all.
-        own = self.own[:, part.slots]
+        own = self.own[:, component.slots]
         is_changed = ((found.codes[:, 0] != own) & (own >= 0)).any(axis=1)
         found.proven[is_held & is_changed] = False
         if len(stuck):
-            found.put(stuck, self._rank(part, self._favoured, stuck))
+            found.put(stuck, self._rank(component, self._favoured, stuck))
 
     def _lists(self, k: int) -> list[tuple[Array, Ranked]]:
-        """Each part's ranking, and that of each scored slot that no rule binds."""
+        """Each component's ranking, and that of each scored slot that no rule binds."""
         lists = [
-            (part.slots, self._rank(part, self._favoured, k=k))
-            for part in self.grounding.repair_parts
+            (component.slots, self._rank(component, self._favoured, k=k))
+            for component in self.grounding.repair_components
         ]
         for slot in self.grounding.free_slots.tolist():
             first, last = self.layout.offsets[slot : slot + 2]
@@ -173,11 +175,11 @@ class Batch:
     def _holding(self, trusted: Array) -> Array:
         return np.asarray(self._favoured + self.layout.pinned(np.where(trusted, self.own, -1)))
 
-    def _log_mass(self, parts: list[Part]) -> Array:
+    def _log_mass(self, components: list[Component]) -> Array:
         total = np.zeros(len(self.own))
-        for part in parts:
-            for missing, rows in part.by_missing(self.own):
-                if diagram := diagram_for(part, missing, self._engine):
+        for component in components:
+            for missing, rows in component.by_missing(self.own):
+                if diagram := diagram_for(component, missing, self._engine):
                     total[rows] += diagram.log_mass(self.weights[rows], self._probs[rows])
                 else:
                     total[rows] = np.nan
@@ -210,5 +212,5 @@ class Batch:
 
 
 def _worse(status: Array, other: Array) -> Array:
-    """A part that is infeasible settles the row, even if another ran out of time."""
+    """A component that is infeasible settles the row, even if another ran out of time."""
     return np.where((status == INFEASIBLE) | (other == KEPT), status, other)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.evidence import grounding_of
+from neurometa.core.evidence import grounding_of
+from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT
+from neurometa.core.predictions import Predictions
 from neurometa.knowledge.grounding import Grounding
-from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT
-from neurometa.predictions import Predictions
 from neurometa.reasoners.engines.batch import Answers, Batch
 from neurometa.reasoners.engines.direct import solve_directly
 from neurometa.reasoners.engines.ranking import Engine
@@ -121,4 +121,4 @@ def _codes(grounding: Grounding, assignment: Array) -> dict[str, Array]:
 
 def _is_bare(predictions: Predictions) -> bool:
     """Labels with no confidence have no probabilities, and so no posterior."""
-    return any(predictions.scores(name).values is None for name in predictions.heads)
+    return not all(predictions.scores(name).has_confidence for name in predictions.heads)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.evidence import assignment_of, probs_of
+from neurometa.core.evidence import assignment_of, probs_of
+from neurometa.core.predictions import Predictions
 from neurometa.knowledge.diagram import SAFE_MASS
 from neurometa.knowledge.grounding import Grounding
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
 
 
@@ -30,7 +30,11 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
         return None
     probs = probs_of(predictions, grounding, own)
     answer = own.copy()
-    totals = [part.whole.repair(probs, answer) for part in grounding.repair_parts if part.whole]
+    totals = [
+        component.whole.repair(probs, answer)
+        for component in grounding.repair_components
+        if component.whole
+    ]
     best, mass = reduce(np.multiply, totals) if totals else np.ones((2, len(own)))
     if np.count_nonzero(best < SAFE_MASS):
         return None

@@ -1,4 +1,4 @@
-"""A part as an integer program, for HiGHS through scipy."""
+"""A component as an integer program, for HiGHS through scipy."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +7,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array
 
 from neurometa.errors import NeurometaError
-from neurometa.knowledge.parts import Part
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.solvers.oracle import OutOfTimeError, time_left
 from neurometa.reasoners.engines.optimiser import Cut
 from neurometa.support.arrays import Array
@@ -20,12 +20,14 @@ Row = tuple[Iterable[tuple[int, float]], float, float]
 
 
 class Highs:
-    def __init__(self, part: Part) -> None:
-        clauses, layout = part.linear_clauses, part.layout
+    def __init__(self, component: Component) -> None:
+        clauses, layout = component.linear_clauses, component.layout
         self._first = clauses.first
         self._starts = np.array(list(clauses.first.values())) - 1
-        self._columns = np.concatenate([np.arange(*layout.offsets[s : s + 2]) for s in part.slots])
-        self._sizes = layout.sizes[part.slots]
+        self._columns = np.concatenate(
+            [np.arange(*layout.offsets[s : s + 2]) for s in component.slots]
+        )
+        self._sizes = layout.sizes[component.slots]
         self._upper = [1.0] * clauses.variables
         self._lower = [0.0] * clauses.variables
 

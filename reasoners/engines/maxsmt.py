@@ -1,4 +1,4 @@
-"""A part as a weighted MaxSMT problem, for z3's Optimize. It takes any rule but a predicate."""
+"""A component as weighted MaxSMT, for z3's Optimize. It takes any rule but a predicate."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import z3
 
-from neurometa.knowledge.parts import Part
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.solvers.oracle import OutOfTimeError
 from neurometa.knowledge.solvers.smt import Formulas, check_in_time
 from neurometa.reasoners.engines.optimiser import Cut
@@ -17,9 +17,9 @@ _SCALE = 10**9
 
 
 class MaxSmt:
-    def __init__(self, part: Part) -> None:
-        self._formulas = Formulas(part.conditions, part.slots.tolist(), part.layout)
-        self._offsets = part.layout.offsets
+    def __init__(self, component: Component) -> None:
+        self._formulas = Formulas(component.conditions, component.slots.tolist(), component.layout)
+        self._offsets = component.layout.offsets
 
     def best(
         self, weights: Array, cuts: Sequence[Cut], deadline: float

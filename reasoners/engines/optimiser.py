@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from neurometa.knowledge.parts import Part
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError, Refusal, time_left
 from neurometa.support.arrays import Array
 
@@ -23,11 +23,11 @@ class Optimiser(Protocol):
     def best(
         self, weights: Array, cuts: Sequence[Cut], deadline: float
     ) -> tuple[Array, bool] | None:
-        """The codes of the part's slots and whether they are proven best. None if infeasible."""
+        """The codes of the component's slots and whether they are proven best, if it has any."""
 
 
 def optimise(
-    part: Part,
+    component: Component,
     observed: Sequence[int],
     weights: Array,
     optimiser: Optimiser,
@@ -38,29 +38,29 @@ def optimise(
     """One row's valid assignments other than `excluded`, best first, and whether that is proven."""
     cuts: list[Cut] = [{slot: [codes[slot]] for slot in observed} for codes in excluded]
     while found := optimiser.best(weights, cuts, deadline - _RESERVE * time_left(deadline)):
-        codes = dict(zip(part.slots.tolist(), found[0].tolist(), strict=True))
+        codes = dict(zip(component.slots.tolist(), found[0].tolist(), strict=True))
         reading = {slot: codes[slot] for slot in observed}
         answer = oracle.check(reading, deadline)
         if not isinstance(answer, Refusal):
             yield answer, found[1]
             cuts.append({slot: [code] for slot, code in reading.items()})
         elif answer.rivals:
-            cuts.append(_as_ambiguous(part, reading, answer.rivals))
+            cuts.append(_as_ambiguous(component, reading, answer.rivals))
         else:
             cuts.append({slot: [reading[slot]] for slot in answer.core})
         if not found[1]:
             raise OutOfTimeError
 
 
-def _as_ambiguous(part: Part, reading: Mapping[int, int], rivals: Sequence[Array]) -> Cut:
+def _as_ambiguous(component: Component, reading: Mapping[int, int], rivals: Sequence[Array]) -> Cut:
     """Readings that both rivals also complete, and that are therefore no less ambiguous."""
-    sizes = part.layout.sizes
+    sizes = component.layout.sizes
     width = int(sizes[list(reading)].max(initial=1))
     trials = np.repeat(np.stack(rivals), width, axis=0)
     for slot in reading:
         trials[:, slot] = np.tile(np.minimum(np.arange(width), sizes[slot] - 1), len(rivals))
     fits = {slot: np.arange(width) < sizes[slot] for slot in reading}
-    for condition in part.conditions:
+    for condition in component.conditions:
         read = condition.slots & reading.keys()
         if len(read) == 1:
             fits[min(read)] &= (condition.evaluate(trials) != 0).reshape(-1, width).all(axis=0)

@@ -1,4 +1,4 @@
-"""Ranking the valid labellings of one part, with the engine that suits it."""
+"""Ranking the valid labellings of one component, with the engine that suits it."""
 
 import math
 import time
@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from neurometa.core.outcome import INFEASIBLE, KEPT, TIMEOUT
 from neurometa.errors import InputError, LimitError
 from neurometa.knowledge.compiler.translation import MAX_CELLS
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.diagram import Diagram
-from neurometa.knowledge.parts import Part
 from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError
-from neurometa.outcome import INFEASIBLE, KEPT, TIMEOUT
+from neurometa.reasoners.engines.conflict_search import OutOfCallsError, search
 from neurometa.reasoners.engines.optimiser import Optimiser, optimise
-from neurometa.reasoners.engines.search import OutOfCallsError, search
 from neurometa.support.arrays import Array
 
 Engine: TypeAlias = Literal["auto", "diagram", "search", "optimiser", "highs", "z3"]
@@ -46,41 +46,46 @@ class Ranked(NamedTuple):
             own[rows] = new
 
 
-def diagram_for(part: Part, missing: tuple[int, ...], engine: Engine) -> Diagram | None:
+def diagram_for(component: Component, missing: tuple[int, ...], engine: Engine) -> Diagram | None:
     """The diagram that the engine would use, if any."""
-    diagram = part.observed(missing) if engine in ("auto", "diagram") else None
+    diagram = component.observed(missing) if engine in ("auto", "diagram") else None
     if diagram is None and engine == "diagram":
         raise LimitError(
-            f"The rules {list(part.rules)} are over the compile budget of {MAX_CELLS:,} cells. "
-            'Leave `engine` at "auto" to solve them by search.'
+            f"The rules {list(component.rules)} are over the compile budget of "
+            f'{MAX_CELLS:,} cells. Leave `engine` at "auto" to solve them by search.'
         )
     return diagram
 
 
 def rank(
-    part: Part, own: Array, weights: Array, k: int, engine: Engine, time_limit: float
+    component: Component, own: Array, weights: Array, k: int, engine: Engine, time_limit: float
 ) -> Ranked:
-    """The k best labellings of the part for each row. `own` is the assignment of the argmax."""
-    ranked = Ranked.empty(len(own), k, len(part.slots))
-    for missing, rows in part.by_missing(own):
-        diagram = diagram_for(part, missing, engine)
+    """The component's k best labellings for each row. `own` is the assignment of the argmax."""
+    ranked = Ranked.empty(len(own), k, len(component.slots))
+    for missing, rows in component.by_missing(own):
+        diagram = diagram_for(component, missing, engine)
         if diagram is None:
-            found = _RowByRow(part, missing, engine, time_limit).rank(own[rows], weights[rows], k)
+            found = _RowByRow(component, missing, engine, time_limit).rank(
+                own[rows], weights[rows], k
+            )
         else:
-            found = _by_diagram(part, diagram, weights[rows], k)
+            found = _by_diagram(component, diagram, weights[rows], k)
         ranked.put(rows, found)
     return ranked
 
 
-def _by_diagram(part: Part, diagram: Diagram, weights: Array, k: int) -> Ranked:
+def _by_diagram(component: Component, diagram: Diagram, weights: Array, k: int) -> Ranked:
     codes, found = diagram.best(weights) if k == 1 else diagram.k_best(weights, k)
     slots = diagram.slots
-    if len(slots) < len(part.slots):
+    if len(slots) < len(component.slots):
         # Any path through the whole diagram that agrees with the labelling gives the open slots.
-        assert part.whole is not None
-        assignment = np.full((len(weights) * k, len(part.layout.owners)), -1)
+        assert component.whole is not None
+        assignment = np.full((len(weights) * k, len(component.layout.owners)), -1)
         assignment[:, slots] = codes.reshape(len(assignment), len(slots))
-        codes, slots = part.whole.best(part.layout.pinned(assignment))[0], part.whole.slots
+        codes, slots = (
+            component.whole.best(component.layout.pinned(assignment))[0],
+            component.whole.slots,
+        )
     status = np.where(found, KEPT, INFEASIBLE).reshape(len(weights), k)
     return Ranked(
         status,
@@ -93,17 +98,17 @@ def _by_diagram(part: Part, diagram: Diagram, weights: Array, k: int) -> Ranked:
 class _RowByRow:
     """Its solvers are made when first needed, and last for one batch."""
 
-    part: Part
+    component: Component
     missing: tuple[int, ...]
     engine: Engine
     time_limit: float
 
     def rank(self, own: Array, weights: Array, k: int) -> Ranked:
-        slots = self.part.slots
+        slots = self.component.slots
         ranked = Ranked.empty(len(own), k, len(slots))
         is_settled = np.zeros(len(own), dtype=bool)
         if k == 1 and not self._unknown:
-            is_settled = self.part.holds(own)
+            is_settled = self.component.holds(own)
             ranked.status[is_settled], ranked.codes[is_settled, 0] = KEPT, own[is_settled][:, slots]
         observed = [slot for slot in slots.tolist() if slot not in self._unknown]
         for row in np.flatnonzero(~is_settled).tolist():
@@ -125,7 +130,7 @@ class _RowByRow:
         if calls:
             try:
                 for assignment in search(
-                    reading, weights, self.part.layout, oracle, deadline, calls
+                    reading, weights, self.component.layout, oracle, deadline, calls
                 ):
                     found.append(assignment)
                     yield assignment, True
@@ -136,20 +141,22 @@ class _RowByRow:
         optimiser = self._optimiser
         # Loading a solver is not the row's doing.
         deadline += time.monotonic() - started
-        yield from optimise(self.part, list(reading), weights, optimiser, oracle, deadline, found)
+        yield from optimise(
+            self.component, list(reading), weights, optimiser, oracle, deadline, found
+        )
 
     @cached_property
     def _unknown(self) -> frozenset[int]:
-        return frozenset([*self.missing, *self.part.hidden.tolist()])
+        return frozenset([*self.missing, *self.component.hidden.tolist()])
 
     @cached_property
     def _oracle(self) -> Oracle:
-        return self.part.oracle(self._unknown)
+        return self.component.oracle(self._unknown)
 
     @cached_property
     def _search_calls(self) -> float:
         if self.engine == "search" or (
-            self.engine == "auto" and not self.part.condition.is_expressible
+            self.engine == "auto" and not self.component.condition.is_expressible
         ):
             return math.inf
         if self.engine != "auto":
@@ -159,18 +166,18 @@ class _RowByRow:
     @cached_property
     def _is_linear(self) -> bool:
         """Whether HiGHS can be told every rule that z3 could."""
-        return not any(each.is_expressible for each in self.part.linear_clauses.left_out)
+        return not any(each.is_expressible for each in self.component.linear_clauses.left_out)
 
     @cached_property
     def _optimiser(self) -> Optimiser:
         if self.engine != "z3" and self._is_linear:
             from neurometa.reasoners.engines.highs import Highs
 
-            return Highs(self.part)
+            return Highs(self.component)
         if self.engine == "highs":
             raise InputError(
-                f'The rules {list(self.part.rules)} are not linear enough for HiGHS: use "z3".'
+                f'The rules {list(self.component.rules)} are not linear enough for HiGHS: use "z3".'
             )
         from neurometa.reasoners.engines.maxsmt import MaxSmt
 
-        return MaxSmt(self.part)
+        return MaxSmt(self.component)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurometa.checks import broken_rules, conflict
-from neurometa.explanation import Reason
+from neurometa.core.explanation import Reason
+from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT, TIMEOUT
+from neurometa.core.predictions import Predictions
+from neurometa.core.violations import broken_rules, conflict
 from neurometa.knowledge.heads import UNDECLARED
-from neurometa.outcome import ABSTAINED, INFEASIBLE, KEPT, TIMEOUT
-from neurometa.predictions import Predictions
 from neurometa.reasoners.engines.batch import Answers, Batch
 from neurometa.reasoners.engines.chunk import Solver
 from neurometa.support.arrays import Array

@@ -13,8 +13,8 @@ from pytorch_ood import detector as ood
 
 import neurometa as nm
 from neurometa import cues, reasoners
-from neurometa.contracts import checked_repair, checked_score, name_of, unmet_need
-from neurometa.cues.head_conflict import HeadConflict
+from neurometa.core.contracts import checked_repair, checked_score, name_of, unmet_need
+from neurometa.cues.predictors.head_conflict import HeadConflict
 from neurometa.errors import InputError, NotFittedError
 from neurometa.files import archive
 from neurometa.testing import check_cue, check_reasoner, example
@@ -107,7 +107,7 @@ def test_every_built_in_is_listed():
     found = {
         kind
         for package in (cues, reasoners)
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
         for name, kind in inspect.getmembers(importlib.import_module(module.name), inspect.isclass)
         if kind.__module__ == module.name and not name.startswith("_")
         if not inspect.isabstract(kind) and not getattr(kind, "_is_protocol", False)

@@ -7,7 +7,7 @@ from sklearn.covariance import OAS
 
 import neurometa as nm
 from neurometa import cues
-from neurometa.cues.index import Index
+from neurometa.cues.shared.index import Index
 from neurometa.errors import InputError, NotFittedError
 from tests.cues.helpers import blobs, rows_of, with_row_embeddings_only
 

@@ -5,8 +5,8 @@ from scipy import special
 import neurometa as nm
 from neurometa import cues
 from neurometa.analysis import auroc
-from neurometa.cues.panel import Scale
-from neurometa.cues.selection import advantage
+from neurometa.cues.shared.advantage import advantage
+from neurometa.cues.shared.panel import Scale
 from neurometa.errors import InputError, NotFittedError
 from tests.cues.helpers import SecondOpinion, rows_of, sampled, take
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import neurometa as nm
-from neurometa.cues.head_conflict import HeadConflict
+from neurometa.cues.predictors.head_conflict import HeadConflict
 
 ANIMALS = ["cat", "dog", "eel", "cod"]
 KINDS = ["pet", "fish"]

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import neurometa as nm
 from neurometa.errors import FormatError, InputError, LimitError
 from neurometa.files import archive, registry
-from neurometa.support import npz
+from neurometa.support import zipped_arrays
 from tests.files.helpers import animals, assert_same_outcome, built_ins, results_of, taxonomy
 
 # These have a method of the same name, but are not cues or reasoners and are never saved.
@@ -230,7 +230,7 @@ def test_no_cut_or_flipped_byte_gives_another_value():
 def test_expansion_is_limited(monkeypatch):
     data = edited(archive.dumps([]), '"root":', '"root":' + " " * (2 << 20))
     assert archive.loads(data, list) == []
-    monkeypatch.setattr(npz, "EXPANSION_ALLOWANCE", 1 << 20)
+    monkeypatch.setattr(zipped_arrays, "EXPANSION_ALLOWANCE", 1 << 20)
     with pytest.raises(LimitError, match="would expand"):
         archive.loads(data, list)
 

@@ -6,7 +6,7 @@ import pytest
 
 import neurometa as nm
 from neurometa.errors import FormatError, InputError, LimitError
-from neurometa.support import npz
+from neurometa.support import zipped_arrays
 from neurometa.support.atomic import atomic_write
 from tests.files.helpers import animals, taxonomy
 
@@ -94,7 +94,7 @@ def test_a_header_that_promises_terabytes_is_refused(tmp_path):
 
 
 def test_expansion_is_limited_but_size_is_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(npz, "EXPANSION_ALLOWANCE", 1 << 20)
+    monkeypatch.setattr(zipped_arrays, "EXPANSION_ALLOWANCE", 1 << 20)
     pred = np.zeros(1 << 18, dtype=np.int64)
     np.savez(tmp_path / "plain.npz", pred=pred)
     np.savez_compressed(tmp_path / "packed.npz", pred=pred)

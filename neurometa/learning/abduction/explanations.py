@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from neurometa.core.evidence import assignment_of, grounding_of
+from neurometa.core.outcome import KEPT
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, LimitError
-from neurometa.evidence import assignment_of, grounding_of
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import UNDECLARED
-from neurometa.learning.slots import by_head, scored_heads
-from neurometa.outcome import KEPT
-from neurometa.predictions import Predictions
+from neurometa.learning.slot_inputs import by_head, scored_heads
 from neurometa.reasoners.engines.batch import Batch
 from neurometa.support.arrays import Array
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurometa.core.predictions import Predictions
 from neurometa.errors import NeurometaWarning
 from neurometa.knowledge import Head, Knowledge
 from neurometa.learning.abduction.black_box import HEAD, BlackBox
@@ -15,9 +16,8 @@ from neurometa.learning.abduction.explanations import Arrays, RuleExplainer
 from neurometa.learning.abduction.loss import AbductiveLoss, Method
 from neurometa.learning.abduction.symmetry import confusable
 from neurometa.learning.schedule import Schedule
-from neurometa.learning.slots import SlotInputs, classify, labelled_items, read, shared_head
+from neurometa.learning.slot_inputs import SlotInputs, classify, labelled_items, read, shared_head
 from neurometa.learning.training import train
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array, to_numpy
 
 # A few unexplained rows are noise in the results, or long rows that the model still misreads.

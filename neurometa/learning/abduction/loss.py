@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from neurometa.cues.base import require_choice
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.knowledge import Knowledge
 from neurometa.learning.abduction.black_box import BlackBox
 from neurometa.learning.abduction.explanations import Explainer, RuleExplainer
-from neurometa.learning.slots import by_head
+from neurometa.learning.slot_inputs import by_head
 from neurometa.support.arrays import Array, flat, to_numpy
+from neurometa.support.options import require_choice
 
 Method: TypeAlias = Literal["likelihood", "best"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

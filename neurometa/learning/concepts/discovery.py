@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, nn
 
-from neurometa.cues.base import require_count
 from neurometa.cues.pyod_adapter import PyOD
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.knowledge import Head, Knowledge
@@ -23,8 +22,9 @@ from neurometa.learning.concepts.revision import revised, rule_names, unused_nam
 from neurometa.learning.concepts.space import Hypothesis, Relation, Space
 from neurometa.learning.concepts.vocabulary import Vocabulary
 from neurometa.learning.schedule import Schedule
-from neurometa.learning.slots import SlotInputs, as_tensor, labelled_items, shared_head
+from neurometa.learning.slot_inputs import SlotInputs, as_tensor, labelled_items, shared_head
 from neurometa.support.arrays import Array
+from neurometa.support.options import require_count
 
 # The cue is fitted on no more inputs than this, since most detectors search them for neighbours.
 _REFERENCES = 4000

@@ -18,7 +18,7 @@ from neurometa.errors import LimitError, NeurometaWarning, RuleError
 from neurometa.knowledge.heads import ClassValue
 from neurometa.learning.concepts.space import Atom, Hypothesis, Space
 from neurometa.learning.concepts.vocabulary import Vocabulary, grounded
-from neurometa.learning.slots import shared_head
+from neurometa.learning.slot_inputs import shared_head
 from neurometa.support.arrays import Array
 
 MAX_BODIES = 1_000_000
@@ -45,7 +45,8 @@ class Inducer:
 
     def __init__(self, vocabulary: Vocabulary, space: Space, price: int) -> None:
         self._vocabulary, self._space, self._price = vocabulary, space, price
-        self.old = grounded(vocabulary.knowledge(vocabulary.old_rules()))
+        self.old_knowledge = vocabulary.knowledge(vocabulary.old_rules())
+        self.old = grounded(self.old_knowledge)
         layout = self.old.layout
         self._target = layout.slots[space.target].start
         self._results = layout.heads[space.target].classes
@@ -95,7 +96,7 @@ class Inducer:
 
     def _firing(self, assignment: Array, atoms: Sequence[Atom]) -> list[int]:
         """The rows on which each condition holds."""
-        head, is_scored = shared_head(self.old.knowledge), self.old.layout.is_scored
+        head, is_scored = shared_head(self.old_knowledge), self.old.layout.is_scored
         views: dict[ClassValue | None, Array] = {None: assignment}
         result = []
         for atom in atoms:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.contracts import checked_score
+from neurometa.core.contracts import checked_score, offers
+from neurometa.core.predictions import Predictions
 from neurometa.errors import NeurometaWarning
-from neurometa.predictions import Predictions
 from neurometa.support.arrays import Array
-from neurometa.tuning.thresholds import FalseAlarms
+from neurometa.thresholds import FalseAlarms
 
 _SIGNIFICANCE = 0.01
 # A group is kept if false alarms account for less than this share of it.
@@ -34,7 +34,7 @@ def novel_groups(
     from scipy.stats import fisher_exact
     from sklearn.cluster import KMeans
 
-    if hasattr(cue, "fit"):
+    if offers(cue, "fit"):
         cue = copy.deepcopy(cue)
         cue.fit(*familiar)
     usual = checked_score(cue, held_out)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError
-from neurometa.learning.slots import read
-from neurometa.predictions import Predictions
+from neurometa.learning.slot_inputs import read
 
 
 def output_layer(model: nn.Module, classes: int) -> nn.Linear:

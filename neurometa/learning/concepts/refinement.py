@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurometa.evidence import assignment_of
+from neurometa.core.evidence import assignment_of
+from neurometa.core.predictions import Predictions
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import ClassValue
 from neurometa.learning.abduction.explanations import Arrays, RuleExplainer
 from neurometa.learning.concepts.induction import Inducer, Theory
 from neurometa.learning.concepts.vocabulary import grounded
 from neurometa.learning.schedule import Schedule
-from neurometa.learning.slots import SlotInputs, classify, read, shared_head
+from neurometa.learning.slot_inputs import SlotInputs, classify, read, shared_head
 from neurometa.learning.training import train
-from neurometa.predictions import Predictions
 from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array, flat
 
@@ -124,8 +124,8 @@ class Refinement:
         return self.inducer.learn(self._assignment(logits)[rows], classes)
 
     def _assignment(self, logits: Array) -> Array:
-        old = self.inducer.old
-        return assignment_of(self._predictions(logits, old.knowledge), old)
+        inducer = self.inducer
+        return assignment_of(self._predictions(logits, inducer.old_knowledge), inducer.old)
 
     def _predictions(self, logits: Array, knowledge: Knowledge) -> Predictions:
         by_head = {name: logits[index] for name, index in self.slots.index.items()}
@@ -133,4 +133,4 @@ class Refinement:
 
     @cached_property
     def _classes(self) -> tuple[ClassValue, ...]:
-        return shared_head(self.inducer.old.knowledge).classes
+        return shared_head(self.inducer.old_knowledge).classes

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from neurometa.errors import RuleError
 from neurometa.knowledge import Knowledge, algebra
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
-from neurometa.knowledge.parts import Part
 from neurometa.knowledge.solvers.oracle import OutOfTimeError, Refusal
 from neurometa.learning.concepts.space import Hypothesis, tidy
 from neurometa.learning.concepts.vocabulary import Vocabulary, grounded
@@ -92,8 +92,8 @@ def unused_names(stem: str, count: int, taken: Collection[object]) -> list[str]:
 
 def _is_possible(conditions: Sequence[Expr], layout: Layout) -> bool:
     """True if undecided: specialising a rule that had no conflict does no harm."""
-    part = Part(conditions, (), layout)
-    oracle = part.oracle(part.slots.tolist())
+    component = Component(conditions, (), layout)
+    oracle = component.oracle(component.slots.tolist())
     try:
         return not isinstance(oracle.check({}, time.monotonic() + _SECONDS, unique=False), Refusal)
     except OutOfTimeError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge.heads import ClassValue
-from neurometa.knowledge.language.syntax import parse
+from neurometa.knowledge.syntax.parsing import parse
 
 NEW = "new"
 

@@ -9,19 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurometa.contracts import checked_slot_scores, fitted_copy, require_fitted
+from neurometa.core.contracts import checked_slot_scores, fitted_copy, require_fitted
+from neurometa.core.explanation import Note
+from neurometa.core.outcome import ABSTAINED, Outcome
+from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
-from neurometa.explanation import Note
 from neurometa.knowledge import Knowledge
-from neurometa.learning.nasr.parts import MaskPredictor, NeuralSolver
+from neurometa.learning.nasr.mask_and_solver import MaskPredictor, NeuralSolver
 from neurometa.learning.nasr.widening import Repair, joined, repair_widening
 from neurometa.learning.schedule import Schedule
 from neurometa.learning.training import train
-from neurometa.outcome import ABSTAINED, Outcome
-from neurometa.predictions import Predictions
 from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array, to_numpy
-from neurometa.truth import labelled
 
 _ROW_REWARD = 10.0
 _SAMPLES = 4

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurometa.evidence import assignment_of, grounding_of
-from neurometa.learning.nasr.parts import as_scores
-from neurometa.outcome import Outcome
-from neurometa.predictions import Predictions
+from neurometa.core.evidence import assignment_of, grounding_of
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions
+from neurometa.learning.nasr.mask_and_solver import as_scores
 from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array, flat
 

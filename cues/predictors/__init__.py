@@ -1,0 +1,1 @@
+"""Cues that are logistic models over the other cues."""

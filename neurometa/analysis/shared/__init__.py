@@ -1,0 +1,3 @@
+"""Helpers of the analysis functions."""
+
+from neurometa.support.results import Undefined as Undefined

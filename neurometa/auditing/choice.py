@@ -1,0 +1,209 @@
+"""The cue and the reasoner that an audit chooses when it is given no outcome."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurometa import cues, reasoners
+from neurometa.auditing.abstention import Rankings
+from neurometa.auditing.selection import Detectors, Selection
+from neurometa.core.contracts import (
+    Cue,
+    Reasoner,
+    checked_score,
+    name_of,
+    offers,
+    unmet_need,
+)
+from neurometa.core.outcome import Outcome
+from neurometa.core.predictions import Predictions
+from neurometa.core.truth import Truth
+from neurometa.correction.corrector import Corrector, Run, fit_in, trial_for
+from neurometa.cues.shared.advantage import advantage
+from neurometa.errors import InputError, NeurometaWarning
+from neurometa.proof.certificate import Ranking
+from neurometa.proof.comparison import compare
+from neurometa.proof.correctness import answer_marks
+from neurometa.proof.metrics import Metric
+from neurometa.proof.splits import units
+from neurometa.proof.trial import HELD_OUT
+from neurometa.support.arrays import Array, flat
+from neurometa.support.results import Undefined
+
+# Choosing fits each part many times, so beyond these sizes further rows all go to the test.
+_TUNING_ROWS = (2_000, 10_000)
+_TUNING_SCORES = 3_000_000
+_FEWEST_TO_LEARN = 6
+
+
+class _Tried(NamedTuple):
+    """A cue, with its scores on the tuning rows out of fold, and on the held-out rows."""
+
+    cue: Cue
+    tuning: Array
+    held_out: Array
+
+
+class _Fitted(NamedTuple):
+    corrector: Corrector
+    run: Run
+
+
+class Choice:
+    """One trial, in which `template` is fitted with each of the parts to choose from."""
+
+    def __init__(self, predictions: Predictions, truth: Truth, template: Corrector) -> None:
+        # Worked out once here, it is carried into every slice.
+        predictions.log_confidence()
+        self.template, self.trial = template, trial_for(template, predictions, truth)
+        self.predictions, self.metric = self.trial.predictions, self.trial.terms.metric
+        self.tuning, self.tuning_truth = self.trial.tuning.predictions, self.trial.tuning_truth
+        self.held_out = self.trial.held_out
+        model = Outcome.from_codes(self.tuning, {})
+        self.marks = answer_marks(model, self.tuning_truth, self.metric.head)
+
+    def as_stated(self) -> tuple[Outcome, Selection]:
+        return self._reported(self._fitted(), Detectors({}))
+
+    def automatic(self) -> tuple[Outcome, Selection]:
+        with warnings.catch_warnings(action="ignore", category=NeurometaWarning):
+            # Candidates that nobody asked for have nothing to warn of.
+            return self._reported(*self._best())
+
+    def _best(self) -> tuple[_Fitted, Detectors]:
+        head = self.metric.head if self.metric.head in self.predictions.heads else None
+        tried, failed = {}, {}
+        for cue in _candidate_cues(self.predictions, head):
+            try:
+                tried[name_of(cue)] = self._tried(cue)
+            except InputError as error:
+                failed[name_of(cue)] = Undefined(str(error).rstrip("."))
+        detectors = self._detectors(tried, failed)
+        gates = [
+            each.cue
+            for name, each in tried.items()
+            if name == detectors.best or not offers(each.cue, "fit")
+        ]
+        labelled_units = np.unique(units(len(self.tuning), self.tuning.groups)[self.marks.known])
+        repairs = _candidate_reasoners(self.predictions, head, self.metric, len(labelled_units))
+        if not gates and not repairs:
+            raise InputError(
+                "The model states no confidence, so a cue has to be learned, and "
+                f"{len(self.predictions):,} rows are too few: pass more labelled rows."
+            )
+        best = self._fitted(cue=gates, reasoner=repairs)
+        plain = tried["Violation"].cue if "Violation" in tried else None
+        if plain and best.corrector.fitted.policy.trigger.cue != plain and self._is_luck(best):
+            best = self._fitted(cue=plain, reasoner=repairs)
+        if gates and self.metric.sees_status:
+            best = max(best, self._fitted(cue=gates), key=_tuning_gain)
+        return best, detectors
+
+    def _tried(self, cue: Cue) -> _Tried:
+        folds = self.trial.tuning
+        return _Tried(cue, folds.scores(cue), checked_score(folds.fitted(cue), self.held_out))
+
+    def _detectors(self, tried: dict[str, _Tried], failed: dict[str, Undefined]) -> Detectors:
+        """The first cue stays the best, unless another beats it by more than chance."""
+        scores: dict[str, Array | Undefined] = {name: each.held_out for name, each in tried.items()}
+        scores |= failed
+        right, known = self.marks
+        if not tried or not known.any():
+            return Detectors(scores)
+        tuned = {name: each.tuning[known] for name, each in tried.items()}
+        wrong, baseline = ~right[known], next(iter(tuned.values()))
+        best = max(tuned, key=lambda name: advantage(tuned[name], baseline, wrong))
+        cut = np.quantile(tuned[best], 1 - wrong.mean(), method="lower")
+        rankings = Rankings(
+            self._ranking(tried[best].tuning, self.tuning, self.tuning_truth),
+            self._ranking(tried[best].held_out, self.held_out, self.trial.held_out_truth),
+        )
+        return Detectors(scores, best, tried[best].held_out > cut, rankings)
+
+    def _ranking(self, scores: Array, predictions: Predictions, truth: Truth) -> Ranking:
+        right, known = answer_marks(Outcome.from_codes(predictions, {}), truth, self.metric.head)
+        return Ranking(-scores[known], right[known])
+
+    def _fitted(self, **parts: Any) -> _Fitted:
+        corrector = replace(self.template, **parts)
+        return _Fitted(corrector, fit_in(corrector, self.trial))
+
+    def _is_luck(self, fitted: _Fitted) -> bool:
+        """Among many cues and thresholds one gains a few rows by chance, and would hide harm."""
+        corrector, run = fitted
+        delta = corrector.delta / len(corrector.fitted.candidates)
+        tuned = compare(self.metric, run.idle.tuning, run.acting.tuning, self.tuning_truth, delta)
+        return tuned.verdict != "helps"
+
+    def _reported(self, fitted: _Fitted, detectors: Detectors) -> tuple[Outcome, Selection]:
+        """The corrector's answers on the held-out rows, as if it were adopted."""
+        corrector, run = fitted
+        rankings = Rankings(
+            *self.trial.rankings(run.acting if corrector.adopted else run.idle),
+            self.trial.terms.claims(corrector.fitted.is_judged),
+        )
+        certified = corrector(self.held_out) if corrector.fitted.certificate else None
+        selection = Selection(
+            self.predictions,
+            self.trial.truth,
+            self.trial.held_out_rows,
+            detectors,
+            rankings,
+            certified,
+        )
+        return replace(run.acting.held_out, source=corrector), selection
+
+
+def _candidate_cues(predictions: Predictions, head: str | None) -> list[Cue]:
+    """Those whose needs are met, the baseline first."""
+    knowledge = predictions.knowledge
+    others = [name for name, each in predictions.context.items() if isinstance(each, Predictions)]
+    disagreement = [cues.Disagreement(others, head)] if others else []
+    found: list[Cue] = [cues.LowConfidence(head)]
+    if knowledge and knowledge.rules:
+        found += [cues.Violation(knowledge), cues.InvalidMass(knowledge)]
+    found += [
+        *disagreement,
+        *(kind(head) for kind in (cues.Margin, cues.Entropy, cues.Energy, cues.MaxLogit)),
+        *(kind(head) for kind in (cues.NearestNeighbours, cues.TrustScore)),
+        *(kind(head) for kind in (cues.Mahalanobis, cues.RelativeMahalanobis)),
+        cues.ErrorPredictor(head, disagreement),
+    ]
+    if unmet_need(found[0], predictions):
+        found.append(cues.F1Rules(head=head))
+    return [cue for cue in found if not unmet_need(cue, predictions)]
+
+
+def _candidate_reasoners(
+    predictions: Predictions, head: str | None, metric: Metric, labelled_units: int
+) -> list[Reasoner]:
+    """The rules if there are any, and otherwise whatever can be learned from the rows."""
+    knowledge, can_learn = predictions.knowledge, labelled_units >= _FEWEST_TO_LEARN
+    has_scores = all(predictions.scores(name).has_distribution for name in predictions.heads)
+    found: list[Reasoner] = []
+    if knowledge and knowledge.rules:
+        found.append(reasoners.MostProbable(knowledge))
+    elif can_learn:
+        found += [reasoners.Calibrated()] if has_scores else []
+        found.append(reasoners.CorrectionRules(metric, head=head))
+    if can_learn and knowledge and knowledge.hierarchy and metric.sees_status:
+        leaves = set(map(str, knowledge.hierarchy.leaves))
+        found += [
+            reasoners.BackOff(knowledge, head=name)
+            for name, each in predictions.heads.items()
+            if not each.attributes and leaves.issuperset(map(str, each.classes))
+        ]
+    return found
+
+
+def held_out_share(predictions: Predictions, truth: Truth) -> float:
+    width = sum(head.size * len(head.classes) for head in predictions.heads.values())
+    tuning_rows = np.clip(_TUNING_SCORES / max(width, 1), *_TUNING_ROWS)
+    known = sum(flat(codes >= 0).any(axis=1) for codes in truth.codes.values())
+    return max(HELD_OUT, float(1 - tuning_rows / max(np.count_nonzero(known), 1)))
+
+
+def _tuning_gain(fitted: _Fitted) -> float:
+    return max(candidate.gain for candidate in fitted.corrector.fitted.candidates)

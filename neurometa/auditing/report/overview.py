@@ -1,0 +1,148 @@
+"""The top of the report: the verdict in a sentence, and what to know before believing it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neurometa.auditing.report import wording
+from neurometa.auditing.report.page import Cell
+from neurometa.auditing.report.wording import count, level, metric_value, percent, several
+from neurometa.core.contracts import name_of
+from neurometa.core.outcome import STATUSES
+
+if TYPE_CHECKING:
+    from neurometa.auditing.audit import Audit
+
+_NAMED_RULES = 3
+
+
+def headline(audit: "Audit") -> str:
+    if not audit.rows:
+        return "The correction is unproven: there are no rows to test it on."
+    before, after = (metric_value(audit.metric, value) for value in (audit.before, audit.after))
+    rows = several(audit.rows, "held-out row" if audit.selection else "row")
+    finding = "is unproven" if audit.verdict == "unproven" else audit.verdict
+    if audit.diagnosis.is_idle and audit.before == audit.after:
+        stays = f"{audit.metric} stays at {before} on {rows}"
+        return f"The correction {finding}: it changes no label, so {stays}."
+    movement = "rose" if audit.after > audit.before else "fell"
+    movement = f"{movement} from {before} to {after}" if before != after else f"stayed at {before}"
+    if np.isnan(audit.after - audit.before):
+        movement = f"was {before} and is {after}"
+    return (
+        f"The correction {finding}: {audit.metric} {movement} on {rows}, "
+        f"with {audit.fixed:,} fixed and {audit.broken:,} broken."
+    )
+
+
+def figures(audit: "Audit") -> list[tuple[str, Cell]]:
+    return [
+        ("before", metric_value(audit.metric, audit.before)),
+        ("after", metric_value(audit.metric, audit.after)),
+        ("fixed", count(audit.fixed)),
+        ("broken", count(audit.broken)),
+        ("rows accepted", percent(audit.coverage)),
+        ("of those, right", percent(audit.precision)),
+    ]
+
+
+def notes(audit: "Audit") -> list[str]:
+    found = [_interval(audit), _origin(audit), _abstained(audit), str(audit.certificate or "")]
+    return [note for note in found if note]
+
+
+def warnings(audit: "Audit") -> list[str]:
+    stale = getattr(audit.outcome.source, "stale", None)
+    found = [rule_warning(audit), stale and f"The corrector was marked stale: {stale}."]
+    return [warning for warning in found if warning]
+
+
+def rule_warning(audit: "Audit") -> str | None:
+    """Soft rules and rules that only flag expect exceptions, so they raise no warning."""
+    knowledge = audit.outcome.predictions.knowledge
+    lenient = (
+        {rule.name for rule in knowledge.rules.values() if not rule.is_hard} if knowledge else ()
+    )
+    broken = {
+        name: rows
+        for name, rows in audit.broken_by_truth.items()
+        if name not in lenient and rows.any()
+    }
+    if not broken:
+        return None
+    rows = np.any(list(broken.values()), axis=0)
+    worst = sorted(broken, key=lambda name: -broken[name].sum())[:_NAMED_RULES]
+    names = ", ".join(f"`{name}` on {broken[name].sum():,}" for name in worst)
+    if len(broken) > len(worst):
+        names += f", and {several(len(broken) - len(worst), 'other rule')}"
+    return (
+        f"The true labels themselves break the rules on {rows.sum():,} of "
+        f"{several(len(rows), 'row')} ({percent(rows.mean())}): {names}. A repair cannot make "
+        "those rows right. Correct the labels or the rules, or give the rules a `weight`."
+    )
+
+
+def _interval(audit: "Audit") -> str | None:
+    if audit.diagnosis.is_idle and audit.before == audit.after:
+        return None
+    comparison, groups = audit.comparison, audit.outcome.predictions.groups
+    unit = " points" if wording.is_share(audit.metric) else ""
+    text = (
+        f"On rows like these the change is {wording.interval(audit.metric, audit.interval)}{unit}, "
+        f"each bound at {level(1 - comparison.delta)} confidence"
+    )
+    if comparison.approximate:
+        text += " (approximate: a paired bootstrap)"
+    if groups is not None:
+        text += f", counting {several(len(np.unique(groups)), 'independent group')}"
+    return f"{text}."
+
+
+def _origin(audit: "Audit") -> str | None:
+    policy, cue = audit.diagnosis.policy, audit.diagnosis.cue_name
+    if not policy:
+        return None
+    tuned = audit.selection.tuning_rows if audit.selection else 0
+    gate = f"where {cue} fires" if cue and not audit.outcome.fired.all() else "on every row"
+    if policy.reasoner is None:
+        return _without_reasoner(audit, gate)
+    system = f"{name_of(policy.reasoner)}, {gate}"
+    if audit.selection and not audit.outcome.status_codes.any() and audit.diagnosis.is_idle:
+        tried = " or ".join(
+            dict.fromkeys(c.reasoner for c in audit.outcome.source.fitted.candidates)
+        )
+        return (
+            f"On {several(tuned, 'other row')}, no relabelling by {tried} was found worth making."
+        )
+    if audit.selection:
+        chosen = f"The best candidate on {several(tuned, 'other row')} was {system}."
+        if audit.outcome.source.adopted:
+            return f"{chosen} It is adopted."
+        return f"{chosen} It is not adopted, so no label will be changed."
+    if audit.outcome.source.adopted:
+        return f"The corrector runs {system}."
+    return f"The corrector did not adopt {system}, when it was fitted, so it changes no label."
+
+
+def _without_reasoner(audit: "Audit", gate: str) -> str:
+    if not audit.outcome.source.fitted.acts:
+        return f"Abstaining {gate} was not shown to help, and is not adopted."
+    where = "on the least confident rows" if audit.outcome.source.min_precision else gate
+    text = f"The corrector has no reasoner, and abstains {where}."
+    is_automatic = audit.selection and audit.selection.detectors.scores
+    if is_automatic and not audit.metric.sees_status:
+        return f"There are too few labelled rows or groups to learn a relabelling. {text}"
+    return text
+
+
+def _abstained(audit: "Audit") -> str | None:
+    if audit.coverage == 1:
+        return None
+    counts = np.bincount(audit.answers.status_codes[~audit.answers.accepted], None, len(STATUSES))
+    statuses = ", ".join(f"{n:,} {name}" for name, n in zip(STATUSES, counts, strict=True) if n)
+    if not audit.coverage:
+        return f"No row is accepted ({statuses})."
+    return (
+        f"{percent(audit.coverage)} of the rows are accepted ({statuses}), and their precision is "
+        f"{percent(audit.precision)}."
+    )

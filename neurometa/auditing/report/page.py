@@ -1,0 +1,155 @@
+"""A report as plain data, which prints as text and renders as HTML. Every string stays text."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, TypeAlias
+
+from neurometa.auditing.report.charts import Chart
+from neurometa.support.atomic import PathLike, atomic_write
+from neurometa.support.results import Undefined
+
+Cell: TypeAlias = str | Undefined
+
+_WIDTH = 100
+_TEXT_ROWS = 8
+
+
+class Tag(str):
+    """A verdict in a grid, which HTML colours."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table. Rows beyond `shown` fold away, and the first `labels` columns hold words."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+    labels: int = 1
+    shown: int = 10
+    total: int = 0
+    """How many rows there are in all, if that is more than are given."""
+    in_text: bool = True
+    kind: ClassVar[str] = "grid"
+
+    def text_lines(self) -> Iterator[str]:
+        rows = self.rows[: min(self.shown, _TEXT_ROWS)]
+        table = [
+            ["undefined" if isinstance(cell, Undefined) else _printable(cell) for cell in row]
+            for row in [self.columns, *rows]
+        ]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        yield from _wrapped(self.caption, "  ")
+        for row in table:
+            cells = (
+                cell.ljust(width) if number < self.labels else cell.rjust(width)
+                for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+            )
+            yield f"    {'  '.join(cells)}".rstrip()
+        if more := max(self.total, len(self.rows)) - len(rows):
+            yield f"    … and {more:,} more"
+        yield from _wrapped(self.footnote(rows), "    ")
+
+    @staticmethod
+    def footnote(rows: Sequence[Sequence[Cell]]) -> str:
+        reasons = {c.reason: None for row in rows for c in row if isinstance(c, Undefined)}
+        return f"Undefined where {'; or '.join(reasons)}." if reasons else ""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One row of the data. `image` is a data URL."""
+
+    title: str
+    lines: Sequence[str]
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    caption: str
+    cards: Sequence[Card]
+    tone: str = "unproven"
+    in_text: bool = True
+    kind: ClassVar[str] = "gallery"
+
+    def text_lines(self) -> Iterator[str]:
+        for card in self.cards[:1]:
+            yield from _wrapped(f"{self.caption}, {card.title}: {'; '.join(card.lines)}", "    ")
+
+
+@dataclass(frozen=True)
+class Section:
+    """`text` is the finding. `help` says how to read the blocks, and is left out of a terminal."""
+
+    title: str
+    text: str
+    blocks: Sequence[Grid | Chart | Gallery] = ()
+    help: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    """`tone` is a verdict. `figures` are the (label, value) pairs under the headline."""
+
+    headline: str
+    tone: str
+    notes: Sequence[str] = ()
+    figures: Sequence[tuple[str, Cell]] = ()
+    sections: Sequence[Section] = ()
+    warnings: Sequence[str] = ()
+    title: str = "neurometa audit"
+
+    def __str__(self) -> str:
+        lines = [_printable(self.headline)]
+        for paragraph in [*(f"Warning: {warning}" for warning in self.warnings), *self.notes]:
+            lines += _wrapped(paragraph)
+        for section in self.sections:
+            lines += ["", _printable(section.title), *_wrapped(section.text, "  ")]
+            for block in section.blocks:
+                if not isinstance(block, Chart) and block.in_text:
+                    lines += block.text_lines()
+        return "\n".join(lines)
+
+    def html(self, inline: bool = False) -> str:
+        """A whole document or, for a notebook, a fragment whose styles stay inside it."""
+        return str(_template().render(page=self, inline=inline))
+
+    def save(self, path: PathLike) -> None:
+        document = self.html().encode(errors="backslashreplace")
+        with atomic_write(path) as file:
+            file.write(document)
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["uncomputed"] = lambda cell: isinstance(cell, Undefined)
+    environment.tests["tag"] = lambda cell: isinstance(cell, Tag)
+    return environment.get_template("page.html")
+
+
+def _wrapped(paragraph: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        _printable(paragraph),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _printable(text: str) -> str:
+    """A class name must not be able to move the terminal's cursor."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,10 @@
+from .active.active_learner import ActiveLearner as ActiveLearner
+from .cascade.controller import Controller as Controller
+from .drift.fine_tuning import fine_tune as fine_tune
+from .drift.monitor import DriftMonitor as DriftMonitor
+from .drift.recovery import adapt_priors as adapt_priors
+from .drift.recovery import recalibrate as recalibrate
+from .federated.flower import LegacyTrustStrategy as LegacyTrustStrategy
+from .federated.flower import TrustStrategy as TrustStrategy
+from .federated.trust import Trust as Trust
+from .shared.modes import Mode as Mode

@@ -1,0 +1,1 @@
+"""Cascades: spending compute only on the rows where it pays."""

@@ -1,0 +1,1 @@
+"""Federated learning: how far to trust each client."""

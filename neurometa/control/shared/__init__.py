@@ -1,0 +1,1 @@
+"""Modes and payoffs, which the kinds of control share."""

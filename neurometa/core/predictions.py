@@ -1,0 +1,375 @@
+"""Predictions: what a model said about many rows, and whatever else is known of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from neurometa.core import storage
+from neurometa.core.metadata import Given, checked_column, checked_embeddings
+from neurometa.core.scores.base import Scores
+from neurometa.core.scores.kinds import KINDS, Form
+from neurometa.core.truth import Truth, by_head, widened
+from neurometa.errors import InputError, suggest
+from neurometa.knowledge import Head, Hierarchy, Knowledge
+from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
+from neurometa.support import zipped_arrays
+from neurometa.support.arrays import Array, as_rows, flat, read_only, to_numpy
+from neurometa.support.atomic import PathLike
+from neurometa.support.rows import FrozenMap, LazyRows
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `from_logits`, `from_probs` and `from_labels`."""
+
+    knowledge: Knowledge | None
+    classes: Any
+    """Class values in the scores' order: a list for one head, or a mapping from head name."""
+    given: Mapping[str, Any] | None
+    """Known facts, by head name. None, NaN and masked entries are missing."""
+    embeddings: Any
+    """(rows, d), or a mapping from head name to (rows, *shape, d). The key None is per row."""
+    groups: Any
+    """One value per row. Rows that share it are not independent."""
+    ids: Any
+    model_id: str | None
+    context: Mapping[str, Any] | None
+    """Per-row arrays, lazy sequences or other Predictions: sliced along, and never scored."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """A model's output on many rows. Immutable. Build it with one of the `from_` methods.
+
+    Wherever a method takes a head, it may be left out if there is only one.
+    """
+
+    _scores: Mapping[str, Scores]
+    _given: Mapping[str, Given] = field(default_factory=dict)
+    _embeddings: Mapping[str | None, Array] = field(default_factory=dict)
+    knowledge: Knowledge | None = None
+    groups: Array | None = None
+    ids: Array | None = None
+    model_id: str | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+    as_stated: Mapping[str, Head] = field(default_factory=dict)
+    """Heads as they first came, if their classes were since reordered. Truth counts by these."""
+    heads: Mapping[str, Head] = field(init=False)
+    """The heads that the model scored."""
+    all_heads: Mapping[str, Head] = field(init=False)
+    """The scored heads, then the given ones, then the knowledge's hidden ones."""
+
+    def __post_init__(self) -> None:
+        scored = FrozenMap({name: scores.head for name, scores in self._scores.items()})
+        others = {name: given.head for name, given in self._given.items()}
+        for head in self.knowledge.heads.values() if self.knowledge else ():
+            if head.kind == "hidden":
+                others[head.name] = head
+        object.__setattr__(self, "heads", scored)
+        object.__setattr__(self, "all_heads", FrozenMap({**scored, **others}) if others else scored)
+
+    @classmethod
+    def from_logits(cls, logits: Any, **options: Unpack[Options]) -> "Predictions":
+        """From (rows, *shape, classes) logits: one array, or a mapping from head name to array."""
+        return _from_one_form("logits", logits, None, options)
+
+    @classmethod
+    def from_probs(cls, probs: Any, **options: Unpack[Options]) -> "Predictions":
+        """From probabilities, laid out as for `from_logits`."""
+        return _from_one_form("probs", probs, None, options)
+
+    @classmethod
+    def from_labels(
+        cls, pred: Any, confidence: Any = None, **options: Unpack[Options]
+    ) -> "Predictions":
+        """From (rows, *shape) class values, and optionally a confidence for each."""
+        return _from_one_form("labels", pred, confidence, options)
+
+    def __len__(self) -> int:
+        for scores in self._scores.values():
+            return len(scores.codes)
+        return 0
+
+    def __getitem__(self, rows: Any) -> "Predictions":
+        index = as_rows(rows, len(self))
+        return Predictions(
+            {name: scores.take(index) for name, scores in self._scores.items()},
+            {
+                name: Given(given.head, read_only(given.values[index]), given.codes[index])
+                for name, given in self._given.items()
+            },
+            {name: read_only(array[index]) for name, array in self._embeddings.items()},
+            self.knowledge,
+            None if self.groups is None else read_only(self.groups[index]),
+            None if self.ids is None else read_only(self.ids[index]),
+            self.model_id,
+            FrozenMap({name: value[index] for name, value in self.context.items()}),
+            self.as_stated,
+        )
+
+    def __repr__(self) -> str:
+        return f"Predictions({len(self):,} rows, heads={list(self._scores)})"
+
+    @cached_property
+    def labels(self) -> Mapping[str, Array]:
+        """The model's own labels, as class values."""
+        return FrozenMap(
+            {name: read_only(head.values[self.codes(name)]) for name, head in self.heads.items()}
+        )
+
+    @property
+    def given(self) -> Mapping[str, Array]:
+        """The values of the given heads, as they were passed."""
+        return FrozenMap({name: given.values for name, given in self._given.items()})
+
+    @property
+    def embeddings(self) -> Any:
+        """The per-row array; if there are only per-slot ones, a mapping of those; else None."""
+        return self._embeddings.get(None, dict(self._embeddings) or None)
+
+    def slot_embeddings(self, head: str | None = None) -> Array | None:
+        """The (rows, *shape, d) embeddings of a head, if it has its own."""
+        return self._embeddings.get(self.head(head).name)
+
+    def head(self, name: str | None = None) -> Head:
+        """A scored head, by name."""
+        return self.scores(name).head
+
+    def scores(self, head: str | None = None) -> Scores:
+        """What the model said about a head, in the form in which it was given."""
+        if head is None:
+            if len(self._scores) > 1:
+                raise InputError(f"Name one of the heads {list(self._scores)}.")
+            head = next(iter(self._scores))
+        if head not in self._scores:
+            raise InputError(f"There is no scored head {head!r}. {suggest(head, self._scores)}")
+        return self._scores[head]
+
+    def codes(self, head: str | None = None) -> Array:
+        """The own labels, or a given head's values, as positions in the head's classes."""
+        if head is not None and head in self._given:
+            return self._given[head].codes
+        return self.scores(head).codes
+
+    def probs(self, head: str | None = None) -> Array:
+        """(rows, *shape, classes) probabilities; for a multi-label head, (rows, attributes)."""
+        return self.scores(head).probs()
+
+    def logits(self, head: str | None = None) -> Array:
+        """The logits as they were given. If probabilities were given, their logarithms."""
+        return self.scores(head).logits()
+
+    def confidence(self, head: str | None = None) -> Array:
+        """Per row, the model's probability that all its labels are right: of one head, or all."""
+        if head is not None or len(self._scores) == 1:
+            return self.scores(head).confidence()
+        return np.asarray(np.exp(self.log_confidence(head)))
+
+    def log_confidence(self, head: str | None = None) -> Array:
+        """The logarithm of `confidence`, which stays precise near certainty."""
+        chosen = self._scores.values() if head is None else [self.scores(head)]
+        return np.asarray(sum(flat(scores.log_confidence()).sum(axis=1) for scores in chosen))
+
+    def with_knowledge(self, knowledge: Knowledge | None) -> "Predictions":
+        """These predictions under the knowledge's heads, with its classes in its order."""
+        if knowledge is None or knowledge is self.knowledge:
+            return self
+        named = [name for name, head in knowledge.heads.items() if head.kind == "scored"]
+        renamed = self
+        if list(self._scores) == [DEFAULT_HEAD] and len(named) == 1:
+            renamed = self._renamed(named[0])
+        return replace(renamed.with_heads(knowledge.heads), knowledge=knowledge)
+
+    def with_heads(self, heads: Mapping[str, Head]) -> "Predictions":
+        """These predictions under other declarations of some of their heads."""
+        scores, given, as_stated = dict(self._scores), dict(self._given), dict(self.as_stated)
+        for name, head in heads.items():
+            own = self.all_heads.get(name)
+            if head.kind == "hidden" and (name in scores or name in given):
+                raise InputError(f"Head {name!r} is declared hidden, so it takes no values.")
+            if head.kind == "hidden" or own == head:
+                continue
+            if own is None or own.kind != head.kind:
+                raise InputError(_absent(head, self.all_heads))
+            if head.kind == "scored":
+                scores[name] = scores[name].conformed(head)
+                if not own.inferred and own.classes != scores[name].head.classes:
+                    as_stated.setdefault(name, own)
+            else:
+                stated = replace(head, classes=own.classes, inferred=own.inferred)
+                given[name] = Given.of(
+                    head if head.classes else stated, given[name].values, len(self)
+                )
+        return replace(self, _scores=scores, _given=given, as_stated=as_stated)
+
+    def with_scores(self, scores: Mapping[str, Scores]) -> "Predictions":
+        """The same rows with other scores for some heads, as calibration makes them."""
+        return replace(self, _scores={**self._scores, **scores})
+
+    def with_context(self, **context: Any) -> "Predictions":
+        """The same rows with more context."""
+        return replace(self, context=FrozenMap({**self.context, **_context(context, len(self))}))
+
+    def bare(self) -> "Predictions":
+        """Only the scores, the given values and the knowledge: cheap to slice and to send."""
+        return Predictions(self._scores, self._given, knowledge=self.knowledge)
+
+    def save(self, path: PathLike, labels: Any = None) -> None:
+        """Write an `.npz` file that `neurometa.read` reads, with the true labels if given."""
+        arrays = self._arrays()
+        if labels is not None:
+            truth = labelled(self, labels)[1].labels
+            arrays |= {storage.key(self.all_heads, name, "labels"): truth[name] for name in truth}
+        zipped_arrays.store(path, arrays)
+
+    def _arrays(self) -> dict[str, Array]:
+        fields: dict[str, Any] = {name: {"values": each} for name, each in self.given.items()}
+        for name, scores in self._scores.items():
+            fields[name] = scores.arrays() | {"embeddings": self._embeddings.get(name)}
+        by_row = {name: getattr(self, name) for name in ("groups", "ids", "model_id")}
+        models = {n: c._arrays() for n, c in self.context.items() if isinstance(c, Predictions)}
+        by_row = {"embeddings": self._embeddings.get(None)} | by_row
+        return storage.arrays(self.all_heads, fields, by_row, self.context, models)
+
+    def _renamed(self, name: str) -> "Predictions":
+        scores = self.scores()
+        return replace(
+            self,
+            _scores={name: replace(scores, head=replace(scores.head, name=name))},
+            _embeddings={key and name: array for key, array in self._embeddings.items()},
+        )
+
+
+def assemble(
+    outputs: Mapping[str, tuple[Form, Any, Any]],
+    options: Options,
+    heads: Mapping[str, Head] = FrozenMap({}),
+) -> Predictions:
+    """Predictions from each head's (form, array, confidence), so that the forms may differ.
+
+    `heads` declares any that the knowledge does not.
+    """
+    for key in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"Unknown keyword {key!r}. {suggest(key, Options.__annotations__)}")
+    if not outputs:
+        raise InputError("Predictions need at least one head.")
+    knowledge, given = options.get("knowledge"), options.get("given") or {}
+    wanted = knowledge.heads if knowledge else {}
+    classes = _by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
+
+    def declare(name: str, kind: Any, shape: tuple[int, ...]) -> Head:
+        head = wanted.get(name) or heads.get(name) or Head(name, shape, kind=kind)
+        if heads.get(name, head).attributes not in ((), head.attributes):
+            raise InputError(f"Head {name!r} should have the attributes {head.attributes}.")
+        if head.kind != kind:
+            raise InputError(f"Head {name!r} is declared {head.kind}, but was passed as {kind}.")
+        if name in classes and not head.attributes:
+            return replace(head, classes=class_values(name, classes[name]), inferred=False)
+        return head
+
+    scores = {}
+    for name, (form, data, confidence) in outputs.items():
+        array = to_numpy(data, f"head {name!r}")
+        head = declare(name, "scored", KINDS[form].slot_shape(array))
+        scores[name] = KINDS[form].of(head, array, confidence)
+    counts = {name: len(each.codes) for name, each in scores.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"The heads differ in their number of rows: {counts}.")
+    rows = max(counts.values())
+    facts = {name: to_numpy(data, f"the given head {name!r}") for name, data in given.items()}
+    known = {
+        name: Given.of(declare(name, "given", array.shape[1:]), array, rows)
+        for name, array in facts.items()
+    }
+    present = {name: each.head for name, each in (scores | known).items()}
+    # Heads that are already as the knowledge declares them need no conforming.
+    conforms = all(present.get(n) is head or head.kind == "hidden" for n, head in wanted.items())
+    predictions = Predictions(
+        scores,
+        known,
+        checked_embeddings(options.get("embeddings"), scores, rows),
+        knowledge if conforms else None,
+        checked_column(options.get("groups"), "groups", rows),
+        checked_column(options.get("ids"), "ids", rows),
+        options.get("model_id"),
+        FrozenMap(_context(options.get("context") or {}, rows)),
+    )
+    return predictions.with_knowledge(knowledge)
+
+
+def truth_of(predictions: Predictions, labels: Any) -> Truth:
+    """Users' true labels, checked against the heads as they stand."""
+    heads, knowledge = predictions.all_heads, predictions.knowledge
+    arrays = by_head(labels, heads, predictions.as_stated, len(predictions))
+    return Truth.of(heads, arrays, knowledge.hierarchy if knowledge else None)
+
+
+def labelled(
+    predictions: Predictions, labels: Any, hierarchy: Hierarchy | None = None
+) -> tuple[Predictions, Truth]:
+    """Predictions and their truth, on the same classes.
+
+    Where a head's classes are only the labels that the model happened to give, it gains the true
+    classes that were never predicted.
+    """
+    if hierarchy is None and predictions.knowledge:
+        hierarchy = predictions.knowledge.hierarchy
+    arrays = by_head(labels, predictions.all_heads, predictions.as_stated, len(predictions))
+    wider = {
+        name: widened(head, arrays[name], hierarchy)
+        for name, head in predictions.heads.items()
+        if name in arrays and predictions.scores(name).has_open_classes
+    }
+    if any(head is not predictions.heads[name] for name, head in wider.items()):
+        predictions = predictions.with_heads(wider)
+    return predictions, Truth.of(predictions.all_heads, arrays, hierarchy)
+
+
+def sole_head(knowledge: Knowledge | None) -> str:
+    """The name of the head that a bare array stands for."""
+    declared = knowledge.heads.values() if knowledge else ()
+    names = [head.name for head in declared if head.kind == "scored"]
+    if len(names) > 1:
+        raise InputError(f"The knowledge has the heads {names}: pass a mapping from name to array.")
+    return names[0] if names else DEFAULT_HEAD
+
+
+def _from_one_form(form: Form, data: Any, confidence: Any, options: Options) -> Predictions:
+    arrays = data if isinstance(data, Mapping) else {sole_head(options.get("knowledge")): data}
+    stated = _by_head(confidence, list(arrays), "confidence", list(arrays))
+    return assemble({name: (form, a, stated.get(name)) for name, a in arrays.items()}, options)
+
+
+def _by_head(value: Any, scored: list[str], what: str, known: list[str]) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        if len(scored) > 1:
+            raise InputError(f"With several heads, `{what}` must be a mapping from head name.")
+        return {scored[0]: value}
+    for name in value:
+        if name not in known:
+            raise InputError(f"`{what}` names the unknown head {name!r}. {suggest(name, known)}")
+    return value
+
+
+def _absent(head: Head, present: Mapping[str, Head]) -> str:
+    if head.kind == "given":
+        return f"The given head {head.name!r} has no values: pass `given={{{head.name!r}: ...}}`."
+    return f"The predictions have no scores for head {head.name!r}. {suggest(head.name, present)}"
+
+
+def _context(context: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    result = {}
+    for name, value in context.items():
+        if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0 or len(value) != rows:
+            raise InputError(f"Context {name!r} must have one entry for each of the {rows} rows.")
+        is_plain = isinstance(value, list | tuple) and all(map(np.isscalar, value))
+        if is_plain or hasattr(value, "__array__"):
+            value = read_only(to_numpy(value, f"context {name!r}").copy())
+        elif not isinstance(value, Predictions | LazyRows):
+            value = LazyRows(value)
+        result[name] = value
+    return result

@@ -1,0 +1,122 @@
+"""Which rules a labelling breaks."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from neurometa.core.evidence import assignment_of, grounding_of
+from neurometa.core.predictions import Predictions
+from neurometa.knowledge.grounding import Grounding
+from neurometa.knowledge.heads import UNDECLARED
+from neurometa.support.arrays import Array, chunks
+
+
+def broken_rules(
+    predictions: Predictions, codes: Mapping[str, Array] | None = None
+) -> dict[str, Array]:
+    """By rule, the rows whose labels break it: the model's own labels, or else `codes`.
+
+    Unknown slots (hidden, missing, or negative in `codes`) may take any value. Where only several
+    rules together leave them none, a minimal set of those is blamed. `unique(HEAD)` is broken
+    where the hard rules hold but leave that head open. What a solver cannot decide in a second is
+    not counted as broken.
+    """
+    if not len(predictions):
+        return {
+            name: np.zeros(0, bool)
+            for name in (predictions.knowledge.rules if predictions.knowledge else ())
+        }
+    grounding = grounding_of(predictions)
+    assignment = assignment_of(predictions, grounding, codes)
+    broken = {name: ~grounding.holds([name], assignment) for name in grounding.conditions}
+    unexplained = (assignment[:, : sum(head.size for head in grounding.heads)] < 0).any(axis=1)
+    for name in grounding.hard:
+        unexplained &= ~broken[name]
+    rows = np.flatnonzero(unexplained)
+    is_valid = grounding.holds(grounding.hard, assignment[rows])
+    _blame(grounding, assignment, rows[~is_valid], broken)
+
+    rows = rows[is_valid]
+    for name in grounding.soft + grounding.flags:
+        broken[name][rows] |= ~grounding.holds([*grounding.hard, name], assignment[rows])
+    if unique := [head.name for head in grounding.heads if head.unique]:
+        ambiguous = broken[f"unique({', '.join(unique)})"] = np.zeros(len(assignment), dtype=bool)
+        ambiguous[rows] = ~grounding.holds(grounding.hard, assignment[rows], unique=True)
+    return broken
+
+
+def violation_counts(predictions: Predictions) -> Array:
+    """Per row, the rules that the model's labels break. Or 1, if they only fail together."""
+    rows = len(predictions)
+    if not rows:
+        return np.zeros(0)
+    grounding = grounding_of(predictions)
+    if rows == 1 or len(spans := list(chunks(rows, len(grounding.layout.owners)))) == 1:
+        return _counts(grounding, assignment_of(predictions, grounding))
+    bare = predictions.bare()
+    return np.concatenate([_counts(grounding, assignment_of(bare[s], grounding)) for s in spans])
+
+
+def flagged(predictions: Predictions) -> Array:
+    """The rows whose labels break a flagging rule of their knowledge, if they have any."""
+    rules = predictions.knowledge.rules.values() if predictions.knowledge else ()
+    if not len(predictions) or not any(rule.action == "flag" for rule in rules):
+        return np.zeros(len(predictions), dtype=bool)
+    grounding = grounding_of(predictions)
+    return ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
+
+
+def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: float) -> list[int]:
+    """For one row, scored slots whose labels cannot all stand, none of which can be spared.
+
+    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain. If that takes
+    more than about `seconds`, none are returned.
+    """
+    deadline = time.monotonic() + seconds
+    for component in grounding.components(grounding.hard + grounding.flags):
+        codes = assignment[None].copy()
+        if component.holds(codes)[0]:
+            continue
+        oracle = None if component.whole else component.oracle(component.slots.tolist())
+        for slot in component.scored[np.argsort(doubt[component.scored], kind="stable")]:
+            if oracle and time.monotonic() > deadline:
+                return []
+            codes[0, slot] = -1
+            if component.holds(codes, oracle=oracle)[0]:
+                codes[0, slot] = assignment[slot]
+        return list(component.scored[codes[0, component.scored] >= 0].tolist())
+    return []
+
+
+def _counts(grounding: Grounding, assignment: Array) -> Array:
+    counts = np.zeros(len(assignment))
+    if grounding.layout.is_all_scored:
+        for condition in grounding.conditions.values():
+            counts += np.logical_not(condition.evaluate(assignment))
+        return counts
+    for name, condition in grounding.conditions.items():
+        if not grounding.layout.is_hidden[list(condition.slots)].any():
+            counts += ~grounding.holds([name], assignment)
+    counts += (assignment == UNDECLARED).any(axis=1)
+    is_open = (assignment[:, ~grounding.layout.is_scored] < 0).any(axis=1) & (counts == 0)
+    counts[is_open] = ~grounding.holds(
+        grounding.conditions, assignment[is_open], unique=True, undecided=False
+    )
+    return counts
+
+
+def _blame(grounding: Grounding, assignment: Array, rows: Array, broken: dict[str, Array]) -> None:
+    """Drop each hard rule that the rows fail without, and blame those that are left."""
+    pending = [(list(grounding.hard), 0, rows)]
+    while pending:
+        rules, needed, rows = pending.pop()
+        if not len(rows):
+            continue
+        if needed == len(rules):
+            for name in rules:
+                broken[name][rows] = True
+            continue
+        rest = rules[:needed] + rules[needed + 1 :]
+        is_freed = grounding.holds(rest, assignment[rows])
+        pending += [(rules, needed + 1, rows[is_freed]), (rest, needed, rows[~is_freed])]

@@ -1,0 +1,129 @@
+"""Batches as flat columns of arrays, which are easy to join, and Predictions from those."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.truth import positions_named
+from neurometa.errors import InputError, NeurometaWarning
+from neurometa.integrations.unpacking import Batch, Layout
+from neurometa.support.arrays import Array, to_numpy
+
+Columns: TypeAlias = dict[tuple[str, str | None], Array]
+"""Arrays with one entry per row, by role ("scores", "labels", "ids", …) and head."""
+
+# What torch's losses take to mean that there is no label.
+_IGNORE_INDEX = -100
+
+
+def columns_of(layout: Layout, batch: Batch, output: Any) -> Columns:
+    """Copies of all that is kept from one batch, since models and loaders may reuse memory."""
+    scores = layout.outputs(output)
+    given = [name for name in layout.declared("given") if name in batch.entries]
+    found: dict[tuple[str, str | None], Any] = {
+        **{("scores", head): value for head, value in scores.items()},
+        **{("labels", head): value for head, value in layout.labels(batch, list(scores)).items()},
+        **{("given", head): batch.entries[head] for head in given},
+        **{
+            (role, None): batch.entries[role] for role in ("ids", "groups") if role in batch.entries
+        },
+    }
+    columns = {key: to_numpy(value, _describe(key)).copy() for key, value in found.items()}
+    for key, array in columns.items():
+        if not array.ndim:
+            raise InputError(
+                f"Found a single value for {_describe(key)}, not one for each row. "
+                "Use `heads=` to say which outputs are heads."
+            )
+    counts = {_describe(key): len(array) for key, array in columns.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"The parts of a batch differ in their number of rows: {counts}.")
+    return columns
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    """The rows of several batches, one after another."""
+    first = _shapes(parts[0])
+    for number, part in enumerate(parts):
+        if _shapes(part) != first:
+            raise InputError(f"Batch {number} holds {_shapes(part)}, but batch 0 holds {first}.")
+    return {key: _concatenated([part[key] for part in parts]) for key in parts[0]}
+
+
+def by_head(columns: Columns, role: str) -> dict[Any, Array]:
+    return {head: array for (kind, head), array in columns.items() if kind == role}
+
+
+def stated_classes(options: Mapping[str, Any], head: str) -> Any:
+    """The classes that the user gave for a head, in the order of the model's outputs, if any."""
+    stated = options.get("classes")
+    return stated.get(head) if isinstance(stated, Mapping) else stated
+
+
+def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any]) -> Predictions:
+    """Predictions from the columns. `options` are those of `Predictions.from_logits`."""
+    merged: Options = {
+        "knowledge": layout.knowledge,
+        "ids": columns.get(("ids", None)),
+        "groups": columns.get(("groups", None)),
+        "embeddings": by_head(columns, "embeddings"),
+        **options,  # type: ignore[typeddict-item]
+        "given": {**by_head(columns, "given"), **(options.get("given") or {})},
+    }
+    scores = by_head(columns, "scores")
+    predictions = assemble({n: (layout.form_of(n), a, None) for n, a in scores.items()}, merged)
+    for name, head in predictions.heads.items():
+        if len(head.classes) == 1 and layout.form_of(name) != "labels":
+            raise InputError(
+                f"Head {name!r} has one score for each row, so it has no classes to choose from. "
+                "Declare a sigmoid output as a `multilabel` head with one attribute."
+            )
+    return predictions
+
+
+def labelled_predictions(
+    layout: Layout, columns: Columns, options: Mapping[str, Any]
+) -> tuple[Predictions, dict[str, Array] | None]:
+    """Predictions, and the true labels as class values if the batches had any."""
+    predictions = predictions_of(layout, columns, options)
+    if layout.form is None and len(predictions):
+        _warn_of_probabilities(predictions)
+    labels = by_head(columns, "labels")
+    for name, values in labels.items():
+        head = predictions.all_heads.get(name)
+        if head and values.dtype.kind == "i" and _IGNORE_INDEX not in head.classes:
+            labels[name] = np.ma.masked_where(values == _IGNORE_INDEX, values)
+        if name in predictions.heads:
+            labels[name] = positions_named(name, stated_classes(options, name), labels[name])
+    if not labels:
+        return predictions, None
+    predictions, truth = labelled(predictions, labels)
+    return predictions, truth.labels
+
+
+def _warn_of_probabilities(predictions: Predictions) -> None:
+    for name in predictions.heads:
+        values = predictions.logits(name)
+        if values.min() >= 0 and np.allclose(values.sum(axis=-1), 1, atol=1e-2):
+            warnings.warn(
+                f"The outputs for head {name!r} are taken as logits, but each row sums to 1. "
+                "State which they are with `form='probs'` or `form='logits'`.",
+                NeurometaWarning,
+                stacklevel=4,
+            )
+
+
+def _concatenated(arrays: Sequence[Array]) -> Array:
+    return (np.ma if any(map(np.ma.is_masked, arrays)) else np).concatenate(arrays)  # type: ignore[no-any-return]
+
+
+def _shapes(columns: Columns) -> dict[str, tuple[int, ...]]:
+    return {_describe(key): array.shape[1:] for key, array in columns.items()}
+
+
+def _describe(key: tuple[str, str | None]) -> str:
+    role, head = key
+    return f"the {role}" if head is None else f"the {role} of head {head!r}"

@@ -1,0 +1,185 @@
+"""Arithmetic, comparison, membership and indexing, on values that may depend on slots."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from neurometa.errors import RuleError, suggest
+from neurometa.knowledge import algebra
+from neurometa.knowledge.expressions import Expr
+from neurometa.knowledge.syntax.values import (
+    Choice,
+    Grid,
+    Guarded,
+    as_choice,
+    condition,
+    describe,
+    integer,
+    is_list,
+    is_numeric,
+    is_plain,
+    items,
+    leaves,
+    pointwise,
+    require_few,
+    select,
+)
+
+_MAX_JOINED = 1000
+
+
+def arithmetic(symbol: str, left: Any, right: Any) -> Any:
+    if symbol == "+" and is_list(left) and is_list(right):
+        require_few(len(items(left)) + len(items(right)))
+        return items(left) + items(right)
+    if symbol == "+" and not (is_numeric(left) or is_numeric(right)):
+        return pointwise(_joined, left, right)
+    if symbol in ("//", "%"):
+        if not isinstance(right, int) or right == 0:
+            raise RuleError(f"`{symbol}` needs a constant other than 0 on its right.")
+        divide = algebra.quotient if symbol == "//" else algebra.remainder
+        return divide(integer(left), int(right))
+    if symbol == "+":
+        return algebra.add([integer(left), integer(right)])
+    return (algebra.subtract if symbol == "-" else algebra.multiply)(integer(left), integer(right))
+
+
+def equal(left: Any, right: Any) -> Expr:
+    if is_list(left) and is_list(right):
+        if len(items(left)) != len(items(right)):
+            return algebra.constant(0)
+        return algebra.all_of(map(equal, items(left), items(right)))
+    if is_list(left) or is_list(right):
+        return condition(pointwise(_equal_lists, left, right))
+    require_class(left, right)
+    require_class(right, left)
+    return algebra.equal(*comparable([left, right]))
+
+
+def at_most(left: Any, right: Any) -> Expr:
+    if is_numeric(left) != is_numeric(right):
+        raise RuleError(f"cannot order {describe(left)} and {describe(right)}.")
+    return algebra.at_most(*comparable([left, right]))
+
+
+def contains(container: Any, value: Any) -> Expr:
+    if isinstance(value, Choice) and isinstance(container, list | Choice):
+        lists = container.options if isinstance(container, Choice) else [container]
+        for item in {item for item in leaves(list(lists)) if isinstance(item, int | str)}:
+            require_class(value, item)
+    is_tabular = isinstance(container, Choice) or is_plain(container)
+    if (
+        is_tabular
+        and not (isinstance(value, Expr) and isinstance(container, list))
+        and not is_list(value)
+    ):
+        return condition(pointwise(_contains, container, value))
+    if isinstance(container, Choice):
+        cases = [contains(option, value) for option in container.options]
+        return condition(select(container.selector, cases))
+    found = []
+    for item in items(container):
+        guard, item = (item.guard, item.value) if isinstance(item, Guarded) else (True, item)
+        found.append(algebra.all_of([condition(guard), equal(value, item)]))
+    return algebra.any_of(found)
+
+
+def index(container: Any, key: Any) -> Any:
+    """`container[key]`, where either may depend on slots."""
+    if isinstance(key, tuple):
+        if isinstance(container, Grid) and all(isinstance(part, int | slice) for part in key):
+            return _grid_index(container, key)
+        inner = index(container, key[0])
+        if isinstance(key[0], slice) and key[1:]:
+            return [index(row, key[1:]) for row in items(inner)]
+        return index(inner, key[1:]) if key[1:] else inner
+    if isinstance(container, Choice) or (not is_plain(key) and is_plain(container)):
+        return pointwise(_plain_index, container, key)
+    if not is_plain(key):
+        keys = as_choice(key)
+        return select(keys.selector, [index(container, option) for option in keys.options])
+    return (
+        _grid_index(container, (key,))
+        if isinstance(container, Grid)
+        else _plain_index(container, key)
+    )
+
+
+def comparable(values: Sequence[Any]) -> list[Expr]:
+    """Integers that compare as the values do."""
+    if all(map(is_numeric, values)):
+        return [integer(value) for value in values]
+    choices = [as_choice(value) for value in values]
+    options = [option for each in choices for option in each.options]
+    if not all(isinstance(option, int | str) for option in options):
+        raise RuleError("only numbers, text and lists of slots can be compared.")
+    ordered = sorted(set(options), key=lambda option: (isinstance(option, str), option))
+    rank = {option: number for number, option in enumerate(ordered)}
+    return [algebra.pick(each.selector, [rank[o] for o in each.options]) for each in choices]
+
+
+def require_class(slot: Any, value: Any) -> None:
+    """Refuse to compare a slot with text that is not a class, or named classes with a number."""
+    if not isinstance(slot, Choice) or slot.head is None or slot.is_open:
+        return
+    classes = slot.head.classes
+    is_name = isinstance(value, str) or (
+        isinstance(value, int) and slot.head.values.dtype.kind == "U"
+    )
+    if is_name and value not in classes:
+        raise RuleError(
+            f"{value!r} is not a class of {slot.head.name!r}. {suggest(value, classes)}"
+        )
+
+
+def _joined(left: Any, right: Any) -> str:
+    if not (isinstance(left, str) and isinstance(right, str)):
+        raise RuleError(f"cannot add {describe(left)} and {describe(right)}.")
+    require_few(len(left) + len(right), _MAX_JOINED)
+    return left + right
+
+
+def _equal_lists(left: Any, right: Any) -> bool:
+    if not (is_list(left) and is_list(right)):
+        raise RuleError(f"cannot compare {describe(left)} with {describe(right)}.")
+    return bool(left == right)
+
+
+def _contains(container: Any, value: Any) -> bool:
+    try:
+        return operator.contains(container, value)
+    except TypeError:
+        raise RuleError(f"cannot look for {describe(value)} in {describe(container)}.") from None
+
+
+def _plain_index(container: Any, key: Any) -> Any:
+    if isinstance(container, dict) and isinstance(key, int | str):
+        # The keys of a TOML table are always text.
+        for spelling in (key, str(key), str(key).lower() if isinstance(key, bool) else key):
+            if spelling in container:
+                return container[spelling]
+        raise RuleError(f"the map has no key {key!r}. {suggest(key, container)}")
+    if not isinstance(container, list | str) or not isinstance(key, int | slice):
+        raise RuleError(f"cannot index {describe(container)} with {describe(key)}.")
+    if isinstance(key, int) and not -len(container) <= key < len(container):
+        raise RuleError(f"the index {key} is out of range for {len(container)} items.")
+    return container[key]
+
+
+def _grid_index(grid: Grid, keys: tuple[Any, ...]) -> Any:
+    head, shape = grid.head, grid.cells.shape
+    if head.attributes and isinstance(keys[0], str) and shape == head.shape:
+        if keys[0] not in head.attributes:
+            hint = suggest(keys[0], head.attributes)
+            raise RuleError(f"{head.name!r} has no attribute {keys[0]!r}. {hint}")
+        return grid.at(head.attributes.index(keys[0]))
+    if len(keys) > len(shape):
+        raise RuleError(f"too many indices for {head.name!r}, whose shape is {head.shape}.")
+    for key, length in zip(keys, shape, strict=False):
+        if not isinstance(key, int | slice):
+            raise RuleError(f"cannot index {head.name!r} with {describe(key)}.")
+        if isinstance(key, int) and not -length <= key < length:
+            raise RuleError(
+                f"the index {key} is out of range for {head.name!r}, of length {length}."
+            )
+    return grid.at(tuple(key if isinstance(key, slice) else int(key) for key in keys))

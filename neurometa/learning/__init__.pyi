@@ -1,0 +1,10 @@
+from .abduction.black_box import BlackBox as BlackBox
+from .abduction.learner import AbductiveLearner as AbductiveLearner
+from .abduction.loss import AbductiveLoss as AbductiveLoss
+from .concepts.discovery import ConceptLearner as ConceptLearner
+from .concepts.space import Condition as Condition
+from .concepts.space import Space as Space
+from .nasr.mask_and_solver import MaskPredictor as MaskPredictor
+from .nasr.mask_and_solver import NeuralSolver as NeuralSolver
+from .nasr.reasoner import NASR as NASR
+from .schedule import Schedule as Schedule

@@ -1,1 +1,0 @@
-"""How a corrector chooses its cue, reasoner and thresholds on the tuning rows."""
