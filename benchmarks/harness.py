@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -23,9 +24,12 @@ class Results:
         at_most: float | None = None,
     ) -> None:
         """Record a figure. One with no target is there for comparison."""
-        target = at_most if at_least is None else at_least
+        bound = at_most if at_least is None else at_least
+        target = None if bound is None else float(bound)
         met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-        self.rows.append({"name": name, "value": float(value), "target": target, "met": bool(met)})
+        # JSON has no NaN or infinity.
+        figure = float(value) if math.isfinite(value) else None
+        self.rows.append({"name": name, "value": figure, "target": target, "met": bool(met)})
         sign = "≤" if at_least is None else "≥"
         goal = "" if target is None else f"  {sign} {target:g}: {'met' if met else 'MISSED'}"
         print(f"{name:<72} {value:>12.6g}{goal}", flush=True)
