@@ -52,8 +52,8 @@ MODULES = {
     "control.filling": "control.active.filling",
     "control.fine_tuning": "control.drift.fine_tuning",
     "control.flower": "control.federated.flower",
-    "control.frontier": "control.cascade.frontier",
-    "control.frontier_page": "control.cascade.frontier_page",
+    "control.frontier": "control.cascade.frontier control.cascade.baselines",
+    "control.frontier_page": "control.cascade.frontier",
     "control.fusion": "control.cascade.fusion",
     "control.martingale": "control.drift.martingale",
     "control.modes": "control.shared.modes",
@@ -121,6 +121,7 @@ MODULES = {
 """Below `neurometa`: an old module, and the modules that now hold its names."""
 
 NAMES = {
+    "analysis.report.page:Page": "auditing.report.page:Report",
     "tuning.thresholds:Trial": "thresholds:Scored",
     "scores:Scores": "core.scores.kinds:ScoresByForm",
     "knowledge.parts:Part": "knowledge.components:Component",

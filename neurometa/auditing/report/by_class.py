@@ -1,27 +1,25 @@
 """The section on each class: precision and recall, and whether acting on a cue raises them."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from neurometa.analysis.classes import ClassChange
 from neurometa.analysis.identities import Arrival, Withdrawal
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report.charts import Chart, Series
 from neurometa.auditing.report.page import Cell, Grid, Section, Tag
-from neurometa.auditing.report.wording import MOST_ROWS, count, percent, points, several
+from neurometa.auditing.report.wording import MOST_ROWS, count, percent, points, several, titled
 from neurometa.support.results import Row, Table, Undefined
-
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
 
 _NAMED = 5
 
 
-def classes(audit: "Audit", head: str, suffix: str) -> Section:
-    changes, withdrawn, arrived = (
-        audit.per_class(head),
-        audit.detection(head),
-        audit.reassignment(head),
-    )
+def sections(audit: Findings) -> list[Section]:
+    return [_classes(audit, head, tables) for head, tables in audit.by_head.items()]
+
+
+def _classes(audit: Findings, head: str, tables: dict[str, Any]) -> Section:
+    changes, withdrawn, arrived = tables["per_class"], tables["detection"], tables["reassignment"]
     detector, flagged = audit.diagnosis.flagged
     flagged_classes = {name: each for name, each in withdrawn.items() if each.flagged > 0}
     receiving = {name: each for name, each in arrived.items() if each.moved}
@@ -57,7 +55,7 @@ def classes(audit: "Audit", head: str, suffix: str) -> Section:
         {name: (each.precision, each.moved_precision) for name, each in receiving.items()},
     )
     return Section(
-        f"Class by class{suffix}",
+        titled("Class by class", audit, head),
         " ".join(filter(None, sentences)) or "No row was flagged, and none moved.",
         blocks,
         "Changes are in points. Classes above the diagonal gain precision. The verdicts are "
@@ -103,7 +101,7 @@ def _tally(action: str, effects: Iterable[Withdrawal | Arrival]) -> str:
     return f"{action} raises precision for {raised}, and {lowered}."
 
 
-def _absent(audit: "Audit", head: str, changes: Table[ClassChange]) -> str:
+def _absent(audit: Findings, head: str, changes: Table[ClassChange]) -> str:
     sentences = []
     for lack, names in {
         "Never predicted": [

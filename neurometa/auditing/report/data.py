@@ -1,16 +1,13 @@
-"""The report as JSON. Within one `FORMAT`, keys are only ever added."""
+"""The figures that every audit's JSON has. Within one `FORMAT`, keys are only ever added."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from neurometa.analysis.slices import metadata
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import overview
 from neurometa.core.contracts import name_of
 from neurometa.proof.certificate import Certificate
-from neurometa.support.results import Undefined, plain
-
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
+from neurometa.support.results import Undefined
 
 FORMAT = 1
 
@@ -30,11 +27,11 @@ _PARTS = (
 )
 
 
-def as_dict(audit: "Audit") -> dict[str, Any]:
+def figures(audit: Findings) -> dict[str, Any]:
     certificate, detectors = audit.certificate, audit.diagnosis.detectors
-    document = {
+    return {
         "format": FORMAT,
-        "summary": audit.summary,
+        "summary": overview.headline(audit),
         "verdict": audit.verdict,
         **asdict(audit.comparison),
         "before": audit.before,
@@ -44,13 +41,9 @@ def as_dict(audit: "Audit") -> dict[str, Any]:
         "certificate": certificate and _certificate(certificate),
         "best_cue": detectors and detectors.best,
         **{name: getattr(audit, name) for name in _PARTS},
-        "slices": [
-            {"name": name, "slices": audit.by_slice(values)}
-            for name, values in metadata(audit.all_rows[0]).items()
-        ],
-        "heads": [_head(audit, head) for head in audit.heads],
+        "slices": [{"name": name, "slices": each} for name, each in audit.slices.items()],
+        "heads": [{"head": head, **tables} for head, tables in audit.by_head.items()],
     }
-    return dict(plain(document))
 
 
 def _certificate(certificate: Certificate) -> dict[str, Any]:
@@ -62,7 +55,7 @@ def _certificate(certificate: Certificate) -> dict[str, Any]:
     )
 
 
-def _corrector(audit: "Audit") -> dict[str, Any] | None:
+def _corrector(audit: Findings) -> dict[str, Any] | None:
     policy = audit.diagnosis.policy
     if not policy:
         return None
@@ -72,10 +65,3 @@ def _corrector(audit: "Audit") -> dict[str, Any] | None:
         "adopted": audit.outcome.source.adopted,
         "candidates": audit.outcome.source.fitted.candidates,
     }
-
-
-def _head(audit: "Audit", head: str) -> dict[str, Any]:
-    analyses = ["per_class", "detection", "reassignment", "unfitted_classes"]
-    if head in audit.outcome.predictions.heads:
-        analyses += ["confusions", "label_errors"]
-    return {"head": head, **{name: getattr(audit, name)(head) for name in analyses}}

@@ -1,21 +1,16 @@
 """Sections on the correction: how to gate it, where its gain is lost, its rules and its rows."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from neurometa.analysis.gains import OUT_OF_REACH
-from neurometa.analysis.slices import metadata
 from neurometa.auditing.diagnosis import BASELINE
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import wording
 from neurometa.auditing.report.charts import Chart, Series
 from neurometa.auditing.report.page import Card, Gallery, Grid, Section, Tag
 from neurometa.auditing.report.thumbnails import thumbnail
-from neurometa.auditing.report.wording import count, metric_value, percent, several
+from neurometa.auditing.report.wording import count, metric_value, percent, row_name, several
 from neurometa.support.results import Undefined
-
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
 
 _EXAMPLES = 6
 _SLOTS_NAMED = 4
@@ -28,7 +23,11 @@ _RATES = {
 }
 
 
-def strategies(audit: "Audit") -> Section:
+def sections(audit: Findings) -> list[Section | None]:
+    return [each(audit) for each in (strategies, losses, rules, slices, examples)]
+
+
+def strategies(audit: Findings) -> Section:
     title, found, metric = "When to correct", audit.strategies, audit.metric
     if found.reason:
         return Section(title, wording.undefined(found.reason))
@@ -64,7 +63,7 @@ def strategies(audit: "Audit") -> Section:
     )
 
 
-def losses(audit: "Audit") -> Section | None:
+def losses(audit: Findings) -> Section | None:
     counts = audit.breakdown
     if isinstance(counts, Undefined) or not audit.diagnosis.could_act:
         return None
@@ -95,7 +94,7 @@ def losses(audit: "Audit") -> Section | None:
     )
 
 
-def rules(audit: "Audit") -> Section | None:
+def rules(audit: Findings) -> Section | None:
     uses = audit.rules
     if not uses:
         return None
@@ -121,7 +120,7 @@ def rules(audit: "Audit") -> Section | None:
     return Section("Which rules fire", text, [Grid(columns, rows, total=len(uses))])
 
 
-def examples(audit: "Audit") -> Section | None:
+def examples(audit: Findings) -> Section | None:
     changes = audit.diagnosis.changes
     galleries = [
         Gallery(caption, [_card(audit, row) for row in _spread(rows)], tone)
@@ -136,10 +135,9 @@ def examples(audit: "Audit") -> Section | None:
     return Section("Examples", "A few of the rows whose score changed.", galleries)
 
 
-def slices(audit: "Audit") -> Section | None:
+def slices(audit: Findings) -> Section | None:
     grids, harmed = [], []
-    for name, values in metadata(audit.all_rows[0]).items():
-        found = audit.by_slice(values)
+    for name, found in audit.slices.items():
         harmed += [f"{name} = {value}" for value, each in found.items() if each.verdict == "harms"]
         rows = [
             [
@@ -161,13 +159,7 @@ def slices(audit: "Audit") -> Section | None:
     return Section("By slice", text, grids) if grids else None
 
 
-def row_name(audit: "Audit", position: int) -> str:
-    """What to call one of the rows that were passed in."""
-    ids = audit.all_rows[0].ids
-    return f"row {position}" if ids is None else f"row {position} ({ids[position]})"
-
-
-def _gain_chart(audit: "Audit") -> list[Chart]:
+def _gain_chart(audit: Findings) -> list[Chart]:
     curve = audit.gain_curve
     if isinstance(curve, Undefined):
         return []
@@ -194,7 +186,7 @@ def _spread(rows: list[int]) -> list[int]:
     return rows[:: max(1, len(rows) // _EXAMPLES)][:_EXAMPLES]
 
 
-def _card(audit: "Audit", row: int) -> Card:
+def _card(audit: Findings, row: int) -> Card:
     truths = []
     for name in audit.heads:
         head, true = audit.truth.heads[name], audit.truth.codes[name][row].ravel()

@@ -1,30 +1,43 @@
 """Sections on the model's errors: finding them, abstaining on them, and where to look first."""
 
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from neurometa.analysis.confidence import reliability
 from neurometa.analysis.ranking import risk_coverage
 from neurometa.auditing.diagnosis import BASELINE
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import wording
 from neurometa.auditing.report.charts import Chart, Series
-from neurometa.auditing.report.on_correction import row_name
 from neurometa.auditing.report.page import Card, Gallery, Grid, Section
 from neurometa.auditing.report.thumbnails import thumbnail
-from neurometa.auditing.report.wording import count, figure, level, percent, several
+from neurometa.auditing.report.wording import (
+    count,
+    figure,
+    level,
+    percent,
+    row_name,
+    several,
+    titled,
+)
 from neurometa.core.contracts import name_of
 from neurometa.support.results import Undefined
-
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
 
 _LISTED = 50
 _PICTURED = 12
 
 
-def cues(audit: "Audit") -> Section:
+def sections(audit: Findings) -> list[Section | None]:
+    return [each(audit) for each in (cues, abstention, cue_abstention, confidence)]
+
+
+def mistakes(audit: Findings) -> list[Section]:
+    heads = [head for head, tables in audit.by_head.items() if "confusions" in tables]
+    return [each(audit, head) for head in heads for each in (confusions, label_errors)]
+
+
+def cues(audit: Findings) -> Section:
     title, found, diagnosis = "Which cue finds the errors", audit.cues, audit.diagnosis
     chosen = diagnosis.detectors.best if diagnosis.detectors else None
     best = chosen or diagnosis.cue_name or BASELINE
@@ -51,7 +64,7 @@ def cues(audit: "Audit") -> Section:
     )
 
 
-def abstention(audit: "Audit") -> Section:
+def abstention(audit: Findings) -> Section:
     title, options = "What abstaining buys", audit.abstention
     if options.reason:
         return Section(title, wording.undefined(options.reason))
@@ -94,7 +107,7 @@ def abstention(audit: "Audit") -> Section:
     )
 
 
-def cue_abstention(audit: "Audit") -> Section | None:
+def cue_abstention(audit: Findings) -> Section | None:
     """Only where the best cue is not the confidence that `abstention` already goes by."""
     detectors = audit.diagnosis.detectors
     if not detectors or detectors.best in (None, BASELINE):
@@ -112,7 +125,7 @@ def cue_abstention(audit: "Audit") -> Section | None:
     )
 
 
-def confidence(audit: "Audit") -> Section:
+def confidence(audit: Findings) -> Section:
     title, found = "Can confidence be believed", audit.confidence
     if found.reason:
         return Section(title, wording.undefined(found.reason))
@@ -155,8 +168,8 @@ def confidence(audit: "Audit") -> Section:
     )
 
 
-def confusions(audit: "Audit", head: str, suffix: str) -> Section:
-    title, found = f"Most confused pairs{suffix}", audit.confusions(head)
+def confusions(audit: Findings, head: str) -> Section:
+    title, found = titled("Most confused pairs", audit, head), audit.by_head[head]["confusions"]
     if not found:
         text = wording.undefined(found.reason) if found.reason else "No class is taken for another."
         return Section(title, text)
@@ -175,8 +188,8 @@ def confusions(audit: "Audit", head: str, suffix: str) -> Section:
     return Section(title, text, [Grid(columns, rows, labels=2, shown=5, total=len(found))])
 
 
-def label_errors(audit: "Audit", head: str, suffix: str) -> Section:
-    title, found = f"Likely label errors{suffix}", audit.label_errors(head)
+def label_errors(audit: Findings, head: str) -> Section:
+    title, found = titled("Likely label errors", audit, head), audit.by_head[head]["label_errors"]
     if not found:
         text = wording.undefined(found.reason) if found.reason else "No true label stands out."
         return Section(title, text)
@@ -201,13 +214,13 @@ def label_errors(audit: "Audit", head: str, suffix: str) -> Section:
     )
 
 
-def _source(audit: "Audit") -> str:
+def _source(audit: Findings) -> str:
     """Where the outcome's confidence comes from."""
     reasoner = audit.diagnosis.policy and audit.diagnosis.policy.reasoner
     return f"With {name_of(reasoner)}" if reasoner else "After correction"
 
 
-def _risk_chart(audit: "Audit", best: str) -> Chart:
+def _risk_chart(audit: Findings, best: str) -> Chart:
     diagnosis = audit.diagnosis
     known, wrong = diagnosis.before.known, diagnosis.wrong
     curves = {

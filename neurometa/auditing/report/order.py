@@ -1,47 +1,37 @@
-"""The order of the report."""
+"""Which sections an audit's report has, and in what order.
 
-from typing import TYPE_CHECKING
+A topic is a function from `Findings` to sections, and gives none where it does not apply. To add
+one, write it in a file of its own and list it here: it then shows in text, JSON and HTML alike.
+"""
 
-from neurometa.auditing.report import by_class, on_correction, on_errors, overview
-from neurometa.auditing.report.page import Page
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
+from neurometa.auditing.findings import Findings
+from neurometa.auditing.report import by_class, data, on_correction, on_errors, overview
+from neurometa.auditing.report.page import Report, Section
+
+Topic: TypeAlias = Callable[[Findings], Iterable[Section | None]]
+
+_CORRECTING: list[Topic] = [on_correction.sections]
+_ABSTAINING: list[Topic] = [on_errors.sections]
+_BY_CLASS: list[Topic] = [by_class.sections]
+_TO_LOOK_AT: list[Topic] = [on_errors.mistakes]
 
 
-def page_of(audit: "Audit") -> Page:
+def report_of(audit: Findings) -> Report:
     if not audit.rows:
-        return Page(overview.headline(audit), audit.verdict)
-    suffixes = {head: f": {head}" if len(audit.truth.heads) > 1 else "" for head in audit.heads}
-    correcting = [
-        on_correction.strategies(audit),
-        on_correction.losses(audit),
-        on_correction.rules(audit),
-        on_correction.slices(audit),
-        on_correction.examples(audit),
-    ]
-    erring = [
-        on_errors.cues(audit),
-        on_errors.abstention(audit),
-        on_errors.cue_abstention(audit),
-        on_errors.confidence(audit),
-    ]
-    on_classes = [by_class.classes(audit, *pair) for pair in suffixes.items()]
-    to_look_at = [
-        section(audit, head, suffix)
-        for head, suffix in suffixes.items()
-        if head in audit.outcome.predictions.heads
-        for section in (on_errors.confusions, on_errors.label_errors)
-    ]
-    sections = [*correcting, *erring, *on_classes, *to_look_at]
+        return Report(overview.headline(audit), audit.verdict, data=data.figures(audit))
+    topics = _CORRECTING + _ABSTAINING + _BY_CLASS + _TO_LOOK_AT
     if audit.selection and audit.verdict == "unproven":
         # With no correction to speak of, what the user can act on comes first.
-        sections = [*erring, *to_look_at, *correcting, *on_classes]
-    return Page(
+        topics = _ABSTAINING + _TO_LOOK_AT + _CORRECTING + _BY_CLASS
+    return Report(
         overview.headline(audit),
         audit.verdict,
         overview.notes(audit),
         overview.figures(audit),
-        [section for section in sections if section],
+        [section for topic in topics for section in topic(audit) if section],
         overview.warnings(audit),
+        data=data.figures(audit),
     )

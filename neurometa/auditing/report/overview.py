@@ -1,22 +1,18 @@
 """The top of the report: the verdict in a sentence, and what to know before believing it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import wording
 from neurometa.auditing.report.page import Cell
 from neurometa.auditing.report.wording import count, level, metric_value, percent, several
 from neurometa.core.contracts import name_of
 from neurometa.core.outcome import STATUSES
 
-if TYPE_CHECKING:
-    from neurometa.auditing.audit import Audit
-
 _NAMED_RULES = 3
 
 
-def headline(audit: "Audit") -> str:
+def headline(audit: Findings) -> str:
     if not audit.rows:
         return "The correction is unproven: there are no rows to test it on."
     before, after = (metric_value(audit.metric, value) for value in (audit.before, audit.after))
@@ -35,7 +31,7 @@ def headline(audit: "Audit") -> str:
     )
 
 
-def figures(audit: "Audit") -> list[tuple[str, Cell]]:
+def figures(audit: Findings) -> list[tuple[str, Cell]]:
     return [
         ("before", metric_value(audit.metric, audit.before)),
         ("after", metric_value(audit.metric, audit.after)),
@@ -46,18 +42,18 @@ def figures(audit: "Audit") -> list[tuple[str, Cell]]:
     ]
 
 
-def notes(audit: "Audit") -> list[str]:
+def notes(audit: Findings) -> list[str]:
     found = [_interval(audit), _origin(audit), _abstained(audit), str(audit.certificate or "")]
     return [note for note in found if note]
 
 
-def warnings(audit: "Audit") -> list[str]:
+def warnings(audit: Findings) -> list[str]:
     stale = getattr(audit.outcome.source, "stale", None)
     found = [rule_warning(audit), stale and f"The corrector was marked stale: {stale}."]
     return [warning for warning in found if warning]
 
 
-def rule_warning(audit: "Audit") -> str | None:
+def rule_warning(audit: Findings) -> str | None:
     """Soft rules and rules that only flag expect exceptions, so they raise no warning."""
     knowledge = audit.outcome.predictions.knowledge
     lenient = (
@@ -82,7 +78,7 @@ def rule_warning(audit: "Audit") -> str | None:
     )
 
 
-def _interval(audit: "Audit") -> str | None:
+def _interval(audit: Findings) -> str | None:
     if audit.diagnosis.is_idle and audit.before == audit.after:
         return None
     comparison, groups = audit.comparison, audit.outcome.predictions.groups
@@ -98,7 +94,7 @@ def _interval(audit: "Audit") -> str | None:
     return f"{text}."
 
 
-def _origin(audit: "Audit") -> str | None:
+def _origin(audit: Findings) -> str | None:
     policy, cue = audit.diagnosis.policy, audit.diagnosis.cue_name
     if not policy:
         return None
@@ -124,7 +120,7 @@ def _origin(audit: "Audit") -> str | None:
     return f"The corrector did not adopt {system}, when it was fitted, so it changes no label."
 
 
-def _without_reasoner(audit: "Audit", gate: str) -> str:
+def _without_reasoner(audit: Findings, gate: str) -> str:
     if not audit.outcome.source.fitted.acts:
         return f"Abstaining {gate} was not shown to help, and is not adopted."
     where = "on the least confident rows" if audit.outcome.source.min_precision else gate
@@ -135,7 +131,7 @@ def _without_reasoner(audit: "Audit", gate: str) -> str:
     return text
 
 
-def _abstained(audit: "Audit") -> str | None:
+def _abstained(audit: Findings) -> str | None:
     if audit.coverage == 1:
         return None
     counts = np.bincount(audit.answers.status_codes[~audit.answers.accepted], None, len(STATUSES))

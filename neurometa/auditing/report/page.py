@@ -1,14 +1,18 @@
-"""A report as plain data, which prints as text and renders as HTML. Every string stays text."""
+"""The Report contract: plain data that renders as text, JSON or HTML. Every string stays text.
 
+A report knows nothing of where its figures came from. `order.py` builds an audit's.
+"""
+
+import json
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
 from neurometa.auditing.report.charts import Chart
 from neurometa.support.atomic import PathLike, atomic_write
-from neurometa.support.results import Undefined
+from neurometa.support.results import Undefined, plain
 
 Cell: TypeAlias = str | Undefined
 
@@ -82,17 +86,24 @@ class Gallery:
 
 @dataclass(frozen=True)
 class Section:
-    """`text` is the finding. `help` says how to read the blocks, and is left out of a terminal."""
+    """`text` is the finding. `help` says how to read the blocks, and is left out of a terminal.
+
+    `data` holds the figures behind it, unrounded, under the keys that they have in the JSON.
+    """
 
     title: str
     text: str
     blocks: Sequence[Grid | Chart | Gallery] = ()
     help: str = ""
+    data: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Page:
-    """`tone` is a verdict. `figures` are the (label, value) pairs under the headline."""
+class Report:
+    """`tone` is a verdict. `figures` are the (label, value) pairs under the headline.
+
+    The JSON is `data`, followed by that of each section.
+    """
 
     headline: str
     tone: str
@@ -101,6 +112,7 @@ class Page:
     sections: Sequence[Section] = ()
     warnings: Sequence[str] = ()
     title: str = "neurometa audit"
+    data: Mapping[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         lines = [_printable(self.headline)]
@@ -117,10 +129,20 @@ class Page:
         """A whole document or, for a notebook, a fragment whose styles stay inside it."""
         return str(_template().render(page=self, inline=inline))
 
-    def save(self, path: PathLike) -> None:
-        document = self.html().encode(errors="backslashreplace")
-        with atomic_write(path) as file:
-            file.write(document)
+    def to_dict(self) -> dict[str, Any]:
+        parts = [self.data, *(section.data for section in self.sections)]
+        return dict(plain({key: value for part in parts for key, value in part.items()}))
+
+    def to_json(self, path: PathLike) -> None:
+        _write(path, f"{json.dumps(self.to_dict(), indent=1, allow_nan=False)}\n")
+
+    def to_html(self, path: PathLike) -> None:
+        _write(path, self.html())
+
+
+def _write(path: PathLike, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 @cache

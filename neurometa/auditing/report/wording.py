@@ -2,6 +2,7 @@
 
 import math
 
+from neurometa.auditing.findings import Findings
 from neurometa.auditing.report.page import Cell
 from neurometa.proof.metrics import Costs, Metric
 from neurometa.support.results import Undefined, explained
@@ -60,6 +61,17 @@ def several(number: float, noun: str, plural: str = "") -> str:
 
 def undefined(reason: str | None) -> str:
     return f"Undefined: {reason}."
+
+
+def row_name(audit: Findings, position: int) -> str:
+    """What to call one of the rows that were passed in."""
+    ids = audit.all_rows[0].ids
+    return f"row {position}" if ids is None else f"row {position} ({ids[position]})"
+
+
+def titled(title: str, audit: Findings, head: str) -> str:
+    """The title of a section on one head, which names it if there are others."""
+    return f"{title}: {head}" if len(audit.truth.heads) > 1 else title
 
 
 def _digits(share: float) -> int:

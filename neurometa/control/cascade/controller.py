@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from neurometa.control.cascade.answers import Recording, Trial
-from neurometa.control.cascade.frontier import Baselines, Frontier, measure
+from neurometa.control.cascade.baselines import Baselines, measure
+from neurometa.control.cascade.frontier import Frontier
 from neurometa.control.cascade.fusion import Reliability
 from neurometa.control.cascade.planning import Plan, Planner
 from neurometa.control.cascade.regression import Curves

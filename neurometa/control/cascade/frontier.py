@@ -1,23 +1,18 @@
 """Frontier: what a controller scores and spends on held-out rows, beside the plain alternatives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurometa.control.cascade.answers import Trial
-from neurometa.control.cascade.router import Router, path_to
-from neurometa.control.cascade.routing import follow
-from neurometa.proof.bounds import mean_interval
+from neurometa.auditing.report.charts import Chart, Series
+from neurometa.auditing.report.page import Grid, Report, Section
 from neurometa.proof.comparison import Comparison, Verdict
-from neurometa.proof.metrics import RowMetric, RowScores
-from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
 
-_THRESHOLDS = np.linspace(0, 1, 41)
-# The price is set on a sample, so even rows like it cost a little more or less than the budget.
-_BUDGET_SLACK = 1.05
+# A mode far beyond the controller's dearest policy would squeeze the curves into a corner.
+_REACH = 3
 
 
 class Point(NamedTuple):
@@ -78,160 +73,77 @@ class Frontier:
 
     def to_html(self, path: PathLike) -> None:
         """Write the report, with the frontier drawn, as one page that needs no network."""
-        from neurometa.control.cascade.frontier_page import page_of
-
-        page_of(self).save(path)
+        _report_of(self).to_html(path)
 
     def __str__(self) -> str:
-        from neurometa.control.cascade.frontier_page import page_of
-
-        return str(page_of(self))
+        return str(_report_of(self))
 
 
-@dataclass(frozen=True, eq=False)
-class Baselines:
-    """The plain alternatives to a controller, as far as they must be chosen on the tuning rows."""
-
-    fixed_costs: Mapping[str, float]
-    rivals: tuple[str, ...]
-    """The fixed modes that are within any budget, the best first."""
-    cascade: tuple[str, str, Array] | None
-    """A cheaper model, the best mode, and the confidences below which to pass a row on."""
-
-    @classmethod
-    def choose(
-        cls, router: Router, tuning: Trial, price: float, budget: float | None
-    ) -> "Baselines":
-        """With a budget, `price` is the one at which the controller meets it."""
-        modes, costs = router.modes, router.costs
-        fixed = {name: sum(costs[each] for each in path_to(modes, name)) for name in modes}
-        means = {name: _mean(tuning, scores) for name, scores in tuning.scores.items()}
-        rivals = sorted(
-            (name for name in modes if budget is None or fixed[name] <= budget),
-            key=lambda name: (price * fixed[name] * (budget is None) - means[name], fixed[name]),
-        )
-        best = max(means, key=means.__getitem__)
-        cascades = [
-            (name, best, np.array([*np.quantile(outcome.confidence, _THRESHOLDS), np.inf]))
-            for name, outcome in tuning.outcomes.items()
-            if not modes[name].is_reasoner
-            and name != best
-            and (modes[best].reads == name if modes[best].reads else fixed[name] < fixed[best])
-            and not np.isnan(outcome.confidence).any()
-        ]
-
-        def worth(cascade: tuple[str, str, Array]) -> float:
-            points = _threshold_curve(tuning, costs, *cascade)
-            return max(score - price * cost for cost, score in points)
-
-        return cls(fixed, tuple(rivals), max(cascades, key=worth, default=None))
-
-
-def measure(
-    router: Router,
-    level: int,
-    baselines: Baselines,
-    trial: Trial,
-    metric: RowMetric,
-    price: float | None,
-    budget: float | None,
-    delta: float,
-) -> Frontier:
-    """Replay every policy of the plan on rows that chose nothing."""
-    plan, features = router.plan, router.curves(trial.features)
-    readings = {
-        name: router.reliability[name].read(trial.outcomes[name], trial.signals[name], features)
-        for name in plan.modes
-    }
-    table, rows = np.array([trial.scores[name] for name in plan.modes]), np.arange(len(features))
-    # Prices that led to the same policy on the tuning rows need only one replay.
-    levels = {level, *np.unique(plan.spending, return_index=True)[1].tolist()}
-    points = {}
-    for each in levels:
-        route = follow(plan, each, router.costs, features, lambda n, r: readings[n].take(r))
-        scores, costs = table[route.believed, rows], route.cost + router.overhead
-        points[each] = Point(float(costs.mean()), _mean(trial, scores))
-        if each == level:
-            worth = scores - (price or 0) * costs
-            spent = costs
-            ran = dict(zip(plan.modes, (route.order > 0).mean(axis=0).tolist(), strict=True))
-
-    fixed = baselines.fixed_costs
-    rivals = {name: trial.scores[name] - (price or 0) * fixed[name] for name in baselines.rivals}
-    dearest = sum(router.costs[name] for name in plan.modes) + router.overhead
-    span = metric.span + (price or 0) * max(dearest, *fixed.values())
-    rival, comparison = _against_all(worth, rivals, trial, span, delta, _objective(metric, price))
-    thresholds = {}
-    if cascade := baselines.cascade:
-        thresholds[f"{cascade[0]} → {cascade[1]}"] = _threshold_curve(trial, router.costs, *cascade)
-    return Frontier(
-        str(metric),
-        price,
-        budget,
-        router.overhead,
-        points[level],
-        {name: ran.get(name, 0.0) for name in fixed},
-        tuple(sorted(set(points.values()))),
-        {name: Point(cost, _mean(trial, trial.scores[name])) for name, cost in fixed.items()},
-        thresholds,
-        rival,
-        comparison,
-        budget is not None and _exceeds(spent, _BUDGET_SLACK * budget, dearest, trial, delta),
+def _report_of(report: Frontier) -> Report:
+    own, rival, (low, high) = (
+        report.controller,
+        report.fixed[report.rival],
+        report.comparison.interval,
+    )
+    among = "" if report.budget is None else f" within the budget of {report.budget:.3g}"
+    evidence = (
+        f"On {report.comparison.rows:,} rows that chose nothing, its lead in "
+        f"{report.comparison.metric} over the best fixed mode{among} is between {low:+.4f} and "
+        f"{high:+.4f}. Each bound holds with {100 * (1 - report.comparison.delta):g}% confidence."
+    )
+    figures = [
+        (f"controller: {report.metric}", f"{own.score:.4f}"),
+        ("controller: cost of a row", f"{own.cost:.3g}"),
+        (f"always {report.rival}: {report.metric}", f"{rival.score:.4f}"),
+        (f"always {report.rival}: cost of a row", f"{rival.cost:.3g}"),
+    ]
+    section = Section(
+        "The frontier",
+        _against_thresholds(report),
+        [_chart(report), _modes(report)],
+        "Up and to the left is better. Only the controller is charged for its overhead.",
+    )
+    return Report(
+        report.summary, report.verdict, [evidence], figures, [section], title="neurometa controller"
     )
 
 
-def _exceeds(costs: Array, limit: float, dearest: float, trial: Trial, delta: float) -> bool:
-    """Whether the mean cost is shown to be above the limit."""
-    if costs.mean() <= limit:
-        return False
-    return bool(
-        mean_interval(costs - limit, np.ones(len(costs)), trial.groups, dearest, delta)[0] > 0
-    )
+def _against_thresholds(report: Frontier) -> str:
+    for name, points in report.thresholds.items():
+        costs, scores = np.transpose(points)
+        if costs[0] <= report.controller.cost:
+            score = np.interp(report.controller.cost, costs, scores)
+            return f"For the same cost, a confidence threshold ({name}) scores {score:.4f}."
+    return "No confidence threshold in front of the best mode costs as little."
 
 
-def _against_all(
-    worth: Array, rivals: Mapping[str, Array], trial: Trial, span: float, delta: float, title: str
-) -> tuple[str, Comparison]:
-    """To beat the best rival is to beat each, so the lower bound needs no correction for picking.
+def _chart(report: Frontier) -> Chart:
+    best = max(report.fixed.values(), key=lambda point: point.score)
+    reach = _REACH * max(best.cost, report.controller.cost)
+    others = {n: p for n, p in report.fixed.items() if p.cost <= reach and n != report.rival}
 
-    To lose to it is to lose to any, so the upper bound does.
-    """
-    # Rounding lets the bound pool the rows that are alike.
-    gains = {name: (worth - own).round(12) for name, own in rivals.items()}
-    low, high = (
-        min(mean_interval(g, trial.weights, trial.groups, span, risk)[side] for g in gains.values())
-        for side, risk in enumerate([delta, delta / len(rivals)])
-    )
-    best = max(rivals, key=lambda name: _mean(trial, rivals[name]))
-    return best, Comparison(
-        title,
-        len(worth),
-        _mean(trial, rivals[best]),
-        _mean(trial, worth),
-        int((gains[best] > 0).sum()),
-        int((gains[best] < 0).sum()),
-        (low, high),
-        delta,
-    )
+    def series(name: str, points: Iterable[Point], style: Any, labels: Any = ()) -> Series:
+        shown = [point for point in points if point.cost <= reach]
+        return Series(name, [p.cost for p in shown], [p.score for p in shown], style, labels)
+
+    lines = [
+        series("controller, at each price", report.curve, "line"),
+        *(series(f"threshold, {name}", each, "dashed") for name, each in report.thresholds.items()),
+        series("controller, as set", [report.controller], "points"),
+        series(f"always {report.rival}", [report.fixed[report.rival]], "points"),
+    ]
+    if others:
+        title = "other fixed modes" if len(others) > 1 else f"always {next(iter(others))}"
+        lines.append(series(title, others.values(), "points", list(others)))
+    title = f"Cost against {report.metric}"
+    return Chart(title, "cost of a row", report.metric, lines, percent=(False, False))
 
 
-def _threshold_curve(
-    trial: Trial, costs: Mapping[str, float], first: str, second: str, cuts: Array
-) -> tuple[Point, ...]:
-    passed_on = (trial.outcomes[first].confidence < cut for cut in cuts)
-    points = {
-        Point(
-            costs[first] + float(rows.mean()) * costs[second],
-            _mean(trial, np.where(rows, trial.scores[second], trial.scores[first])),
-        )
-        for rows in passed_on
-    }
-    return tuple(sorted(points))
-
-
-def _objective(metric: RowMetric, price: float | None) -> str:
-    return f"{metric} − {price:.3g} × cost" if price else str(metric)
-
-
-def _mean(trial: Trial, scores: Array) -> float:
-    return RowScores(scores, trial.weights).mean
+def _modes(report: Frontier) -> Grid:
+    names = sorted(report.fixed, key=lambda name: (-report.shares[name], report.fixed[name].cost))
+    rows = [
+        [name, f"{point.cost:.3g}", f"{point.score:.4f}", f"{report.shares[name]:.1%}"]
+        for name in names
+        for point in [report.fixed[name]]
+    ]
+    return Grid(["mode", "cost alone", f"{report.metric} alone", "rows it runs on"], rows, shown=20)
