@@ -51,7 +51,8 @@ class CorrectorCallback(EitherCallback):
         module: The submodule whose outputs count, if that is not the LightningModule itself.
         dataloader_idx: Which loader to use, if there are several.
         trusted: Allow checkpoints whose corrector holds pickled code, such as your own cue.
-        form, heads, unpack, embeddings, classes, model_id: As for `collect`.
+
+    `form`, `heads`, `unpack`, `embeddings`, `classes` and `model_id` are as for `collect`.
     """
 
     def __init__(
