@@ -65,7 +65,8 @@ def iban(characters: str, length: int) -> str:
         shift = f"(10 if matches({slot}, '[0-9]') else 100)"
         value = _looked_up(slot, {character: value for value, character in enumerate(_ALPHABET)})
         remainder = f"({remainder} * {shift} + {value}) % 97"
-    form = f"[A-Z]{{2}}[0-9]{{2}}[A-Z0-9]{{{length - 4}}}"
+    # Check digits run from 02 to 98, though 00, 01 and 99 leave the same remainders as some.
+    form = f"[A-Z]{{2}}(0[2-9]|[1-8][0-9]|9[0-8])[A-Z0-9]{{{length - 4}}}"
     return f"{remainder} == 1 and matches({characters}, '{form}')"
 
 
@@ -85,7 +86,8 @@ def date(digits: str, layout: str = "YYYYMMDD") -> str:
     last = (
         f"((29 if {is_leap} else 28) if {month} == 2 else 30 if {month} in (4, 6, 9, 11) else 31)"
     )
-    return f"{year} >= 0 and 1 <= {month} <= 12 and 1 <= {day} <= {last}"
+    first_year = 1 if "YYYY" in layout else 0
+    return f"{year} >= {first_year} and 1 <= {month} <= 12 and 1 <= {day} <= {last}"
 
 
 def column_sum(addends: Sequence[str], total: str) -> str:

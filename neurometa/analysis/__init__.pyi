@@ -15,9 +15,9 @@ from .identities import arrival as arrival
 from .identities import withdrawal as withdrawal
 from .mistakes import confusions as confusions
 from .mistakes import label_errors as label_errors
-from .shared import Undefined as Undefined
 from .ranking import auroc as auroc
 from .ranking import cue_quality as cue_quality
 from .ranking import ood_quality as ood_quality
 from .ranking import risk_coverage as risk_coverage
+from .shared import Undefined as Undefined
 from .slices import by_slice as by_slice

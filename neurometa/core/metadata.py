@@ -10,6 +10,7 @@ from neurometa.core.scores.base import Scores
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge.heads import Head, class_values, distinct_values
 from neurometa.support.arrays import Array, flat, is_missing, read_only, to_numpy
+from neurometa.support.spelling import NOT_A_VALUE, plain_value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,7 @@ class Given:
     def of(cls, head: Head, data: Any, rows: int) -> "Given":
         values = read_only(head.shaped(data, f"the given head {head.name!r}", rows).copy())
         if not head.classes:
-            seen = distinct_values(values)
+            seen = [value for value in distinct_values(values) if value not in NOT_A_VALUE]
             head = replace(
                 head, classes=class_values(head.name, seen) if seen else (), inferred=True
             )
@@ -36,13 +37,20 @@ def checked_column(data: Any, what: str, rows: int) -> Array | None:
     if data is None:
         return None
     array = to_numpy(data, what)
-    if array.shape != (rows,):
+    if array.shape not in ((rows,), (rows, 1)):
         raise InputError(f"Expected shape ({rows},) for {what}, but got {array.shape}.")
-    if array.dtype.kind in "fO":
+    array = array.reshape(rows)
+    if array.dtype.kind in "mM":
+        array = np.ma.masked_where(np.isnat(array), array) if np.isnat(array).any() else array
+    if array.dtype.kind in "fO" or np.ma.is_masked(array):
         cells = array.tolist()
         for row in (row for row, cell in enumerate(cells) if is_missing(cell)):
             raise InputError(f"A value is missing in {what}, row {row}.")
         array = np.array(cells)
+        if array.ndim > 1:
+            raise InputError(f"Expected one value for each row in {what}, not {cells[0]!r}.")
+        if array.dtype.kind == "U" and set(map(type, cells)) != {str}:
+            array = np.array(list(map(plain_value, cells)))  # so that 1.0 is "1", as 1 is
         array = array.astype(str) if array.dtype == object else array
     return read_only(array.copy())
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.unlabelled import without_marks
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Head, Hierarchy
 from neurometa.knowledge.heads import UNDECLARED, class_values, distinct_values
@@ -119,6 +120,6 @@ def by_head(
     for name in answered:
         if labels.get(name) is not None:
             array = heads[name].shaped(labels[name], f"the true labels of head {name!r}", rows)
-            stated = as_stated.get(name)
+            array, stated = without_marks(heads[name], array), as_stated.get(name)
             arrays[name] = positions_named(name, stated and stated.classes, array)
     return arrays

@@ -13,10 +13,11 @@ from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block
 from neurometa.files.column_names import Grid
-from neurometa.files.vocabulary import Vocabulary, typed, whole
+from neurometa.files.vocabulary import Vocabulary, typed
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import class_values, distinct_values
 from neurometa.support.arrays import Array
+from neurometa.support.spelling import whole
 
 _MOST_DECIMALS = 6
 _FRACTION = re.compile(r"0[.,]0*[1-9][0-9]*")

@@ -1,14 +1,11 @@
 """From the text of cells and column names to class values."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from neurometa.support.spelling import composed, loose, require_one_spelling
+from neurometa.support.spelling import composed, loose, require_one_spelling, whole
 
-# "007" is a name, and "7.0" is how pandas writes 7 in a column that has gaps.
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -60,8 +57,3 @@ def typed(texts: Sequence[str]) -> Sequence[Any]:
         if None not in values:
             return values
     return texts
-
-
-def whole(text: str) -> int | None:
-    match = _WHOLE.fullmatch(text)
-    return match and int(match[1])

@@ -11,6 +11,7 @@ import numpy as np
 
 from neurometa.errors import InputError, LimitError, suggest
 from neurometa.support.arrays import Array, is_missing, read_only, to_numpy
+from neurometa.support.spelling import NOT_A_VALUE, plain_value, whole
 
 ClassValue: TypeAlias = int | str | bool
 
@@ -132,15 +133,17 @@ class Head:
     def code(self, value: Any) -> int:
         """The code of one value, or MISSING, or UNDECLARED.
 
-        An integer against named classes is a position, and "7" stands for the class 7. A given
-        head whose classes are numerals takes 7 for "7".
+        An integer against named classes is a position, and "7" or "7.0" stands for the class 7.
+        A given head whose classes are numerals takes 7 for "7". "nan" is missing, unless a class.
         """
         if is_missing(value):
             return MISSING
         if isinstance(value, bytes):
-            value = value.decode()
+            value = value.decode(errors="replace")
         if value in self._codes:
             return self._codes[value]
+        if isinstance(value, str):
+            return MISSING if value in NOT_A_VALUE else self._codes.get(whole(value), UNDECLARED)
         is_whole = isinstance(value, int | float | np.number) and float(value).is_integer()
         if not is_whole or self.values.dtype.kind != "U":
             return UNDECLARED
@@ -166,6 +169,8 @@ class Head:
             array = self._spelt(array, what)
         if array.shape == (0,):
             array = array.reshape(0, *self.shape)
+        elif not self.shape and array.shape[1:] == (1,):
+            array = array[:, 0]
         expected = (len(array) if rows is None and array.ndim else rows, *self.shape)
         if array.shape != expected:
             raise InputError(f"Expected shape {expected} for {what}, but got {array.shape}.")
@@ -198,7 +203,7 @@ class Head:
         row, slot = divmod(int(np.argmax(bad)), self.size)
         value = array.reshape(-1)[row * self.size + slot :][:1].tolist()[0]
         place = f"{what}, row {row}, {self.slot_name(slot)}"
-        if is_missing(value):
+        if is_missing(value) or value in NOT_A_VALUE:
             raise InputError(f"A value is missing in {place}.")
         raise InputError(f"Unknown class {value!r} in {place}. {suggest(value, self.classes)}")
 
@@ -230,7 +235,7 @@ def class_values(head: str, classes: Any) -> tuple[ClassValue, ...]:
         classes = classes.tolist()
     if not isinstance(classes, Iterable) or isinstance(classes, Mapping | set | frozenset):
         raise InputError(f"The classes of head {head!r} must be a list, in the scores' order.")
-    values = tuple(value.item() if isinstance(value, np.generic) else value for value in classes)
+    values = tuple(map(plain_value, classes))
     if not values:
         raise InputError(f"Head {head!r} has no classes.")
     for value in values:
@@ -248,9 +253,8 @@ def distinct_values(array: Array) -> list[Any]:
     """The values present in an array, in order, with whole floats as integers."""
     data = np.ma.asarray(array).compressed()
     seen = set(data.tolist() if data.dtype == object else np.unique(data).tolist())
-    plain = (v.item() if isinstance(v, np.generic) else v for v in seen if not is_missing(v))
-    whole = {int(v) if isinstance(v, float) and v.is_integer() else v for v in plain}
-    return sorted(whole, key=lambda value: (isinstance(value, str), value))
+    plain = {plain_value(value) for value in seen if not is_missing(value)}
+    return sorted(plain, key=lambda value: (isinstance(value, str), value))
 
 
 def _holds_words(array: Array) -> bool:

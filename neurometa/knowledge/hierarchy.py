@@ -13,6 +13,7 @@ from neurometa.errors import InputError, suggest
 from neurometa.knowledge.heads import ClassValue
 from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.delimited import read_table
+from neurometa.support.spelling import plain_value, whole
 
 
 class Hierarchy:
@@ -131,7 +132,7 @@ def _edges(source: Any) -> Iterable[tuple[ClassValue, ClassValue]]:
 
 def _edge(pair: Any) -> tuple[ClassValue, ClassValue]:
     nodes = pair if isinstance(pair, Iterable) and not isinstance(pair, str) else []
-    plain = [node.item() if hasattr(node, "item") else node for node in nodes]
+    plain = list(map(plain_value, nodes))
     if len(plain) != 2 or not all(isinstance(node, int | str) for node in plain):
         raise InputError(f"{pair!r} in the hierarchy is not a (child, parent) pair of ids.")
     return plain[0], plain[1]
@@ -147,7 +148,11 @@ def _read_edges(path: str | PathLike[str]) -> list[tuple[str, str]]:
         if not child:
             raise InputError(f"{path} has a row with the parent {parent!r} and no child.")
     # A root is often listed with an empty parent.
-    return [(child, parent) for child, parent in edges if parent]
+    edges = [(child, parent) for child, parent in edges if parent]
+    # That gap makes pandas write the parent 7 as 7.0. Among "1.0" and "1.1", those are names.
+    if all(whole(node) is not None for edge in edges for node in edge):
+        return [(str(whole(child)), str(whole(parent))) for child, parent in edges]
+    return edges
 
 
 def _ancestors(graph: Any) -> dict[ClassValue, frozenset[ClassValue]]:

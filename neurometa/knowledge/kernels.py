@@ -6,10 +6,12 @@ Nodes are numbered from the root, 0, to the end. The edges into node `n` are
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 from neurometa.support.arrays import Array
 
@@ -21,11 +23,27 @@ _BLOCK = 64
 _TIE_BREAK = 2.0**-42
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, which a full disk or a damaged file only makes slower."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
+
+
 def _compiled(function: Kernel) -> Kernel:
-    try:
-        return cast(Kernel, numba.njit(nogil=True, cache=True)(function))
-    except RuntimeError:  # nowhere to write the cache
-        return cast(Kernel, numba.njit(nogil=True)(function))
+    kernel = numba.njit(nogil=True)(function)
+    with suppress(RuntimeError):  # nowhere to write the cache
+        kernel._cache = _Cache(function)
+    return cast(Kernel, kernel)
 
 
 @_compiled

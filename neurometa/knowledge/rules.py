@@ -9,6 +9,7 @@ from typing import Any, Literal
 from neurometa.errors import InputError, RuleError, suggest
 from neurometa.knowledge.heads import ClassValue
 from neurometa.support.delimited import read_table
+from neurometa.support.spelling import plain_value
 
 _KEYS = ("rule", "smt", "weight", "action")
 _ACTIONS = ("repair", "flag")
@@ -82,6 +83,8 @@ class Table:
             columns, spec = spec["columns"], spec["rows"]
         elif hasattr(spec, "itertuples"):
             columns, spec = spec.columns, spec.itertuples(index=False)
+        elif hasattr(spec, "iter_rows"):
+            columns, spec = spec.columns, spec.iter_rows()
         if not isinstance(spec, Iterable) or isinstance(spec, Mapping):
             raise InputError(f"Table {name!r} must be a file name, a DataFrame or a list of rows.")
         rows = tuple(_row(name, number, row) for number, row in enumerate(spec))
@@ -98,7 +101,7 @@ class Table:
 
 def _row(table: str, number: int, row: Any) -> tuple[ClassValue, ...]:
     cells = row if isinstance(row, Iterable) and not isinstance(row, str) else [row]
-    plain = tuple(cell.item() if hasattr(cell, "item") else cell for cell in cells)
+    plain = tuple(map(plain_value, cells))
     for cell in plain:
         if not isinstance(cell, int | str) or cell == "":
             raise InputError(f"{cell!r} in row {number} of table {table!r} cannot be a class.")

@@ -7,18 +7,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from neurometa.errors import InputError
+from neurometa.errors import InputError, LimitError
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = slice | Array
 
 _CHUNK_CELLS = 1 << 18
+_MOST_DENSE_CELLS = 1 << 28
 
 
 def to_numpy(data: Any, what: str) -> Array:
     """An array from a tensor on any device, a Series, a list or an array. Masks are kept."""
     if isinstance(data, np.ndarray):
         return data
+    if hasattr(data, "toarray") or getattr(data, "is_sparse", False) is True:
+        return _dense(data, what)
     if hasattr(data, "detach"):
         tensor = data.detach().cpu()
         is_short_float = tensor.is_floating_point() and tensor.element_size() < 4
@@ -34,6 +37,15 @@ def to_numpy(data: Any, what: str) -> Array:
         mixed = np.array(data, dtype=object)
         return array if all(isinstance(item, str) for item in mixed.flat) else mixed
     return array
+
+
+def _dense(sparse: Any, what: str) -> Array:
+    if math.prod(sparse.shape) > _MOST_DENSE_CELLS:
+        raise LimitError(
+            f"A sparse matrix of shape {tuple(sparse.shape)} is too large to make dense for "
+            f"{what}. The limit is {_MOST_DENSE_CELLS:,} cells: reduce it, as with TruncatedSVD."
+        )
+    return to_numpy(sparse.toarray() if hasattr(sparse, "toarray") else sparse.to_dense(), what)
 
 
 def read_only(array: Array) -> Array:

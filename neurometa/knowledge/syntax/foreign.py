@@ -109,7 +109,15 @@ def smt_script(name: str, text: str) -> tuple[str, set[str]]:
         # Slots are declared for the user. Blanks keep z3's line numbers right.
         is_kept = command[1] in ("assert", "define-fun")
         kept.append(text[span] if is_kept else re.sub(r"[^\n]", " ", text[span]))
-    return "".join(kept), {token.strip("|") for token in _TOKEN.findall(text)}
+    script = _TOKEN.sub(lambda token: _escaped(token[0]), "".join(kept))
+    return script, {token.strip("|") for token in _TOKEN.findall(text)}
+
+
+def _escaped(token: str) -> str:
+    """z3 would take each byte of a string's UTF-8 for a character."""
+    if not token.startswith('"'):
+        return token
+    return "".join(each if each.isascii() else f"\\u{{{ord(each):x}}}" for each in token)
 
 
 def _declared(text: str) -> list[str]:

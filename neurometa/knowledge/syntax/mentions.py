@@ -1,6 +1,7 @@
 """The classes of a given head that declares none."""
 
 import ast
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurometa.errors import NeurometaWarning, suggest
 from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.heads import Head, distinct_values
 from neurometa.knowledge.syntax.parsing import parse
+from neurometa.support.spelling import table_key, whole
 
 
 class _Mentions(NamedTuple):
@@ -19,6 +22,8 @@ class _Mentions(NamedTuple):
     keys: list[Any]
     listed: list[Any]
     compared: list[Any]
+    required: list[Any]
+    """Those of the listed that are in a table which every row must be in."""
 
 
 def completed(head: Head, knowledge: Declarations) -> Head:
@@ -27,19 +32,38 @@ def completed(head: Head, knowledge: Declarations) -> Head:
     So the classes, and with them the compiled rules, stay the same from batch to batch, and a
     missing value can be any that the rules know. A head that indexes a map has just its keys.
     """
-    keys, listed, compared = _mentions(knowledge, head.name)
+    keys, listed, compared, required = _mentions(knowledge, head.name)
+    _warn_of_unlisted(head, required)
+    # One name among a batch's numbers makes them all text.
+    numbers = {value for value in compared if isinstance(value, int)}
+    own = [_as_number(value) if whole(value) in numbers else value for value in head.classes]
     # A table's "North" is the rows' "north", and no class of its own.
-    seen = {str(value).casefold() for value in head.classes}
-    unseen = [value for value in listed + compared if str(value).casefold() not in seen]
-    classes = list(keys or (*unseen, *head.classes))
+    seen = set(map(table_key, own))
+    unseen = [value for value in listed + compared if table_key(value) not in seen]
+    classes = list(keys or (*unseen, *own))
     if head.values.dtype.kind in "ib":
         # Files spell numbers as text.
         spelt = {"true": True, "false": False}
         classes = [
-            int(v) if str(v).lstrip("-").isdecimal() else spelt.get(str(v).lower(), v)
+            int(v) if str(v).isdecimal() else spelt.get(str(v).lower(), _as_number(v))
             for v in classes
         ]
     return replace(head, classes=tuple(distinct_values(np.array(classes, dtype=object))) or (0,))
+
+
+def _as_number(value: Any) -> Any:
+    return number if isinstance(value, str) and (number := whole(value)) is not None else value
+
+
+def _warn_of_unlisted(head: Head, required: list[Any]) -> None:
+    known = set(map(table_key, required))
+    if known and (unlisted := [each for each in head.classes if table_key(each) not in known]):
+        warnings.warn(
+            f"The table has no row for {', '.join(map(repr, unlisted[:5]))} of the given head "
+            f"{head.name!r}, so no label obeys its rule there. {suggest(unlisted[0], required)}",
+            NeurometaWarning,
+            stacklevel=2,
+        )
 
 
 def is_unbounded(head: str, knowledge: Declarations) -> bool:
@@ -50,11 +74,12 @@ def is_unbounded(head: str, knowledge: Declarations) -> bool:
 
 @lru_cache(maxsize=256)
 def _mentions(knowledge: Declarations, head: str) -> _Mentions:
-    found = _Mentions([], [], [])
+    found = _Mentions([], [], [], [])
     for name, rule in knowledge.rules.items():
         if not isinstance(rule.source, str) or rule.is_smt:
             continue
-        for node in ast.walk(parse(name, rule.source).tree):
+        tree = parse(name, rule.source).tree
+        for node in ast.walk(tree):
             match node:
                 case ast.Subscript(value=ast.Name(id=constant), slice=key) if _is(head, key):
                     if isinstance(entries := knowledge.constants.get(constant), dict):
@@ -71,8 +96,14 @@ def _mentions(knowledge: Declarations, head: str) -> _Mentions:
                 case ast.Call(
                     func=ast.Name(id="table"), args=[ast.List(slots) | ast.Tuple(slots), rows]
                 ):
-                    found.listed.extend(_column(slots, rows, head, knowledge))
+                    found.listed.extend(column := _column(slots, rows, head, knowledge))
+                    if node in _conjuncts(tree):
+                        found.required.extend(column)
     return _Mentions(*(list(dict.fromkeys(values)) for values in found))
+
+
+def _conjuncts(tree: ast.AST) -> list[Any]:
+    return tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]
 
 
 def _is(head: str, node: ast.expr) -> bool:

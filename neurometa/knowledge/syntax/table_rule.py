@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -13,9 +13,11 @@ from neurometa.knowledge.heads import Head
 from neurometa.knowledge.rules import Table
 from neurometa.knowledge.syntax import values
 from neurometa.knowledge.syntax.values import Choice
+from neurometa.support.spelling import table_key
 
 # Computed values, unlike slots, are compared with each row in turn.
 _MAX_COMPARISONS = 20_000
+_TITLES = ("word", "words", "text", "name", "names", "lexicon", "0")
 
 
 def is_table_test(item: Any, container: Any) -> bool:
@@ -56,33 +58,64 @@ def _aligned_rows(table: Any, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
         raise RuleError("`table` needs at least one slot.")
     names = [cell.head.name.casefold() if cell.head else "" for cell in cells]
     columns = [column.casefold() for column in table.columns]
+    if len(cells) > len(set(names)) == 1 and {len(row) for row in table.rows} == {1}:
+        return _spelt(table, cells)
+    # Lists that were pasted together repeat their header.
+    rows = [row for row in table.rows if len(row) > 1 or row != table.columns]
     if len(set(names)) == len(names) and set(names) <= set(columns):
-        return [tuple(row[columns.index(name)] for name in names) for row in table.rows]
-    for row in table.rows:
+        return [tuple(row[columns.index(name)] for name in names) for row in rows]
+    for row in rows:
         if len(row) != len(cells) or not all(isinstance(entry, int | str) for entry in row):
             raise RuleError(f"the row {list(row)} does not fit {len(cells)} slots.")
     header = zip(table.columns, cells, strict=False)
     if columns and all(name in map(str, cell.options) for name, cell in header):
         raise RuleError(f"the table's header {list(table.columns)} looks like a row: add a header.")
-    return list(table.rows)
+    return rows
+
+
+def _spelt(table: Table, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
+    """A lexicon's words, a letter to a slot. Those that the slots cannot spell are left out."""
+    head, words = cells[0].head, [str(word) for (word,) in table.rows]
+    pads = [] if head is None or head.pad is None else [head.pad]
+    letters = {str(option).casefold() for cell in cells for option in cell.options}
+
+    def spelt(word: str) -> tuple[Any, ...] | None:
+        row = (*word, *pads * (len(cells) - len(word)))
+        is_known = cells[0].is_open or letters.issuperset(map(str.casefold, word))
+        return row if len(row) == len(cells) and is_known else None
+
+    for title in table.columns:
+        if title.casefold() not in (*_TITLES, head and head.name.casefold()) and spelt(title):
+            message = (
+                f"The first line, {title!r}, is read as a word. If it is a header, use `word`."
+            )
+            warnings.warn(message, NeurometaWarning, stacklevel=2)
+            words.append(title)
+    if not (rows := [row for row in map(spelt, words) if row]):
+        raise RuleError(f"no word of the table, such as {words[0]!r}, fits {len(cells)} slots.")
+    return rows
 
 
 def _meanings(cell: Choice, entries: set[Any]) -> dict[Any, list[int]]:
     """The options that each entry stands for. Letter case only matters where it tells two apart."""
-    codes, spellings = defaultdict(list), defaultdict(set)
+    codes = defaultdict(list)
+    # Open options are the values of one batch, so only the table may say which differ.
+    if cell.is_open and cell.head and (cell.head.kind == "given" or not cell.head.shape):
+        for code, entry in enumerate(_matched(cell.options, entries)):
+            codes[entry].append(code)
+        return {entry: codes[str(entry)] for entry in entries}
     for code, option in enumerate(cell.options):
-        codes[_text(option)].append(code)
-        spellings[_text(option).casefold()].add(_text(option))
-    meanings = {}
-    for entry in entries:
-        alike = spellings[_text(entry).casefold()]
-        meanings[entry] = codes[min(alike) if len(alike) == 1 else _text(entry)]
-    return meanings
+        codes[str(option)].append(code)
+    return dict(zip(entries, map(codes.__getitem__, _matched(entries, codes)), strict=True))
 
 
-def _text(value: Any) -> str:
-    """A table's cells are text when it comes from a file, so all are compared as text."""
-    return {"true": "1", "false": "0"}.get(str(value).lower(), str(value))
+def _matched(items: Iterable[Any], known: Iterable[Any]) -> list[str | None]:
+    """For each item, the known text that equals it, or else the only one that is like it."""
+    texts, alike = set(map(str, known)), defaultdict(list)
+    for text in texts:
+        alike[table_key(text)].append(text)
+    found = ([str(item)] if str(item) in texts else alike[table_key(item)] for item in items)
+    return [each[0] if len(each) == 1 else None for each in found]
 
 
 def _report_unknown(head: Head, entries: list[Any], is_fatal: bool) -> None:
