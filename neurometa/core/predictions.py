@@ -9,6 +9,7 @@ import numpy as np
 
 from neurometa.core import storage
 from neurometa.core.metadata import Given, checked_column, checked_embeddings
+from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.kinds import KINDS, Form
 from neurometa.core.truth import Truth, by_head, widened
@@ -19,6 +20,8 @@ from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array, as_rows, flat, read_only, to_numpy
 from neurometa.support.atomic import PathLike
 from neurometa.support.rows import FrozenMap, LazyRows
+
+_BY_ROW = ("groups", "scenes", "order", "ids", "model_id")
 
 
 class Options(TypedDict, total=False):
@@ -33,6 +36,10 @@ class Options(TypedDict, total=False):
     """(rows, d), or a mapping from head name to (rows, *shape, d). The key None is per row."""
     groups: Any
     """One value per row. Rows that share it are not independent."""
+    scenes: Any
+    """One id per row. Rules may tie rows that share it. Without `groups`, each is a group."""
+    order: Any
+    """One number per row: its place in its scene. Ties, and no order, go by position."""
     ids: Any
     model_id: str | None
     context: Mapping[str, Any] | None
@@ -56,6 +63,8 @@ class Predictions:
     context: Mapping[str, Any] = field(default_factory=dict)
     as_stated: Mapping[str, Head] = field(default_factory=dict)
     """Heads as they first came, if their classes were since reordered. Truth counts by these."""
+    scenes: Array | None = None
+    order: Array | None = None
     heads: Mapping[str, Head] = field(init=False)
     """The heads that the model scored."""
     all_heads: Mapping[str, Head] = field(init=False)
@@ -107,6 +116,8 @@ class Predictions:
             self.model_id,
             FrozenMap({name: value[index] for name, value in self.context.items()}),
             self.as_stated,
+            None if self.scenes is None else read_only(self.scenes[index]),
+            None if self.order is None else read_only(self.order[index]),
         )
 
     def __repr__(self) -> str:
@@ -118,6 +129,11 @@ class Predictions:
         return FrozenMap(
             {name: read_only(head.values[self.codes(name)]) for name, head in self.heads.items()}
         )
+
+    @cached_property
+    def by_scene(self) -> Scenes | None:
+        """The rows of each scene, in order. None if there are no scenes."""
+        return None if self.scenes is None else Scenes.of(self.scenes, self.order)
 
     @property
     def given(self) -> Mapping[str, Array]:
@@ -174,6 +190,10 @@ class Predictions:
 
     def with_knowledge(self, knowledge: Knowledge | None) -> "Predictions":
         """These predictions under the knowledge's heads, with its classes in its order."""
+        if knowledge is not None and knowledge.scene_rules:
+            placed = self.scenes, self.order, self.groups
+            if found := scenes_in_context(self.context, *placed, knowledge.needs_order):
+                return replace(self, **found).with_knowledge(knowledge)
         if knowledge is None or knowledge is self.knowledge:
             return self
         named = [name for name, head in knowledge.heads.items() if head.kind == "scored"]
@@ -213,8 +233,9 @@ class Predictions:
         return replace(self, context=FrozenMap({**self.context, **_context(context, len(self))}))
 
     def bare(self) -> "Predictions":
-        """Only the scores, the given values and the knowledge: cheap to slice and to send."""
-        return Predictions(self._scores, self._given, knowledge=self.knowledge)
+        """Only what rules can see, and the knowledge: cheap to slice and to send."""
+        placed: dict[str, Any] = {"scenes": self.scenes, "order": self.order}
+        return Predictions(self._scores, self._given, knowledge=self.knowledge, **placed)
 
     def save(self, path: PathLike, labels: Any = None) -> None:
         """Write an `.npz` file that `neurometa.read` reads, with the true labels if given."""
@@ -228,7 +249,7 @@ class Predictions:
         fields: dict[str, Any] = {name: {"values": each} for name, each in self.given.items()}
         for name, scores in self._scores.items():
             fields[name] = scores.arrays() | {"embeddings": self._embeddings.get(name)}
-        by_row = {name: getattr(self, name) for name in ("groups", "ids", "model_id")}
+        by_row = {name: getattr(self, name) for name in _BY_ROW}
         models = {n: c._arrays() for n, c in self.context.items() if isinstance(c, Predictions)}
         by_row = {"embeddings": self._embeddings.get(None)} | by_row
         return storage.arrays(self.all_heads, fields, by_row, self.context, models)
@@ -286,15 +307,16 @@ def assemble(
     present = {name: each.head for name, each in (scores | known).items()}
     # Heads that are already as the knowledge declares them need no conforming.
     conforms = all(present.get(n) is head or head.kind == "hidden" for n, head in wanted.items())
+    groups = checked_column(options.get("groups"), "groups", rows)
     predictions = Predictions(
         scores,
         known,
         checked_embeddings(options.get("embeddings"), scores, rows),
         knowledge if conforms else None,
-        checked_column(options.get("groups"), "groups", rows),
-        checked_column(options.get("ids"), "ids", rows),
-        options.get("model_id"),
-        FrozenMap(_context(options.get("context") or {}, rows)),
+        ids=checked_column(options.get("ids"), "ids", rows),
+        model_id=options.get("model_id"),
+        context=FrozenMap(_context(options.get("context") or {}, rows)),
+        **checked_scenes(options.get("scenes"), options.get("order"), groups, rows),
     )
     return predictions.with_knowledge(knowledge)
 

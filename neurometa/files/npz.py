@@ -24,7 +24,8 @@ from neurometa.support.atomic import PathLike
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
-_ROW_FIELDS = ("embeddings", "groups", "ids", "model_id", "format")
+_ROW_FIELDS = ("embeddings", "groups", "scenes", "ids", "model_id", "format")
+_SCENE_FIELDS = ("order", "boxes")
 _CONTEXT = "context."
 
 
@@ -107,6 +108,8 @@ def _from_arrays(
         given=fields["values"],
         embeddings=embeddings,
         groups=arrays.get("groups"),
+        scenes=arrays.get("scenes"),
+        order=arrays.get("order") if "scenes" in arrays else None,
         ids=arrays.get("ids"),
         model_id=str(arrays["model_id"]) if "model_id" in arrays else None,
         context=_context(arrays),
@@ -128,6 +131,8 @@ def _head_fields(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
         head, _, field = key.rpartition(".")
         if key.startswith(_CONTEXT) or key in _ROW_FIELDS:
             continue
+        if key in _SCENE_FIELDS and "scenes" in arrays:
+            continue
         if field in _HEAD_FIELDS:
             fields[field][head] = array
         else:
@@ -141,6 +146,8 @@ def _context(arrays: Mapping[str, Array]) -> dict[str, Any]:
     context: dict[str, Any] = {
         key.removeprefix(_CONTEXT): a for key, a in arrays.items() if key.startswith(_CONTEXT)
     }
+    if {"scenes", "boxes"} <= arrays.keys():
+        context["boxes"] = arrays["boxes"]
     keys = (key.partition(MODEL_SEPARATOR) for key in list(context))
     models = [name for name, _, inner in keys if inner.rpartition(".")[2] in _FORMS]
     for name in dict.fromkeys(models):

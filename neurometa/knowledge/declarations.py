@@ -12,6 +12,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.hierarchy import Hierarchy
 from neurometa.knowledge.rules import Rule, Table
+from neurometa.knowledge.syntax.parsing import ACROSS_ROWS, parse
 from neurometa.support.rows import FrozenMap
 
 
@@ -38,6 +39,21 @@ class Declarations:
             "tables": {name: table.to_spec() for name, table in self.tables.items()},
             "hierarchy": self.hierarchy and [list(edge) for edge in self.hierarchy.edges],
         }
+
+    @cached_property
+    def scene_rules(self) -> Mapping[str, set[str]]:
+        """The rules that reach across rows, each with the functions by which it does."""
+        used = {
+            name: parse(name, rule.source).functions() & ACROSS_ROWS.keys()
+            for name, rule in self.rules.items()
+            if isinstance(rule.source, str) and not rule.is_smt
+        }
+        return {name: functions for name, functions in used.items() if functions}
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether a rule depends on the order of a scene's rows."""
+        return any(used & {"previous", "in_order"} for used in self.scene_rules.values())
 
     def _check_names(self) -> None:
         names = [*self.heads, *self.constants, *self.tables]

@@ -30,6 +30,13 @@ FUNCTIONS = {
     "sum": (1, 1),
     "table": (2, 2),
 }
+ACROSS_ROWS = {
+    "count": (1, 1),
+    "distinct": (1, 2),
+    "in_order": (2, 2),
+    "previous": (1, 1),
+    "same": (1, 1),
+}
 _NODES = (
     *(ast.BoolOp, ast.UnaryOp, ast.BinOp, ast.Compare, ast.IfExp, ast.Call, ast.Constant, ast.Name),
     *(ast.List, ast.Tuple, ast.Subscript, ast.Slice, ast.ListComp, ast.GeneratorExp),
@@ -64,6 +71,10 @@ class Source:
 
     def free_names(self) -> Iterator[ast.Name]:
         return _free_names(self.tree, frozenset())
+
+    def functions(self) -> set[str]:
+        calls = (node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return {each.id for each in calls if isinstance(each, ast.Name)}
 
 
 @lru_cache(maxsize=4096)
