@@ -9,6 +9,7 @@ import numpy as np
 from neurometa.core.predictions import Options, Predictions, assemble, labelled
 from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning
+from neurometa.integrations.axes import require_classes_last, require_rows_first
 from neurometa.integrations.unpacking import Batch, Layout
 from neurometa.support.arrays import Array, to_numpy
 
@@ -39,8 +40,16 @@ def columns_of(layout: Layout, batch: Batch, output: Any) -> Columns:
                 "Use `heads=` to say which outputs are heads."
             )
     counts = {_describe(key): len(array) for key, array in columns.items()}
-    if len(set(counts.values())) > 1:
+    is_even = len(set(counts.values())) == 1
+    # Labels, ids or a declared shape that agree with an output vouch for its rows.
+    if not is_even or len(columns) == len(scores):
+        heads = layout.knowledge.heads if layout.knowledge else {}
+        for head, values in by_head(columns, "scores").items():
+            if head not in heads or heads[head].shape != values.shape[1:-1]:
+                require_rows_first(head, values.shape, batch.inputs)
+    if not is_even:
         raise InputError(f"The parts of a batch differ in their number of rows: {counts}.")
+    require_classes_last(by_head(columns, "scores"), by_head(columns, "labels"))
     return columns
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from inspect import Signature
 from typing import Any
 
 import numpy as np
 
 from neurometa.core.predictions import Predictions, sole_head
 from neurometa.errors import InputError, NotFittedError
+from neurometa.integrations.arguments import Arguments
 from neurometa.integrations.batch_columns import (
     Columns,
     by_head,
@@ -16,10 +18,12 @@ from neurometa.integrations.batch_columns import (
     joined,
     labelled_predictions,
     predictions_of,
+    stated_classes,
 )
 from neurometa.integrations.datasets import (
     PER_ROW_OPTIONS,
     require_same_order,
+    warn_of_repeats,
     with_dataset_classes,
 )
 from neurometa.integrations.unpacking import Forms, HeadNames, Layout, Unpacker
@@ -64,19 +68,20 @@ def collect(
 
     layout = Layout(form, heads, unpack, knowledge)
     require_same_order(loader, options)
+    warn_of_repeats(loader)
     hidden = None if progress is None else not progress
     with tqdm(_batches(loader), "Collecting", unit="batch", leave=False, disable=hidden) as batches:
         if hasattr(model, "named_modules"):
             from neurometa.integrations.running import run
 
-            check = partial(_check_first_batch, loader, layout, options)
+            check = partial(_check_first_batch, model, loader, layout, options)
             parts = run(model, batches, layout, embeddings, device, check)
         else:
             if isinstance(embeddings, str) or device or form:
                 raise InputError("`form`, `device` and layer names are only for torch models.")
             layout, parts = _run_estimator(model, batches, layout, bool(embeddings))
             if parts:
-                options = {"classes": _estimator_classes(model, parts[0]), **options}
+                options = {**options, "classes": _estimator_classes(model, parts[0], options)}
     if not parts:
         parts = [_no_rows(layout, options.get("classes"))]
     return labelled_predictions(
@@ -96,9 +101,13 @@ def _batches(loader: Any) -> Iterable[Any]:
 
 
 def _check_first_batch(
-    loader: Any, layout: Layout, options: Mapping[str, Any], first: Columns
+    model: Any, loader: Any, layout: Layout, options: Mapping[str, Any], first: Columns
 ) -> None:
     """Find a mistake in the heads or classes now, and not after the whole data set has run."""
+    from neurometa.integrations.running import refuse_class_channels
+
+    if not (by_head(first, "labels") or layout.knowledge) and options.get("classes") is None:
+        refuse_class_channels(model, first)
     # The knowledge cannot do without given values, and those are for all the rows.
     if not options.get("given"):
         shared = {key: value for key, value in options.items() if key not in PER_ROW_OPTIONS}
@@ -118,27 +127,40 @@ def _run_estimator(
     has_probs = hasattr(model, "predict_proba")
     layout, parts = replace(layout, form="probs" if has_probs else "labels"), []
     for raw in batches:
-        batch = layout.batch(raw, ())
-        inputs = batch.inputs
+        batch = layout.batch(raw, Signature())
+        inputs = batch.inputs.first if isinstance(batch.inputs, Arguments) else batch.inputs
         if hasattr(inputs, "detach"):
             inputs = to_numpy(inputs, "the inputs")
-        output = model.predict_proba(inputs) if has_probs else model.predict(inputs)
+        try:
+            output = model.predict_proba(inputs) if has_probs else model.predict(inputs)
+        except ValueError as error:
+            name = type(model).__name__
+            raise InputError(f"{name} cannot read batch {len(parts)}: {error}") from error
         parts.append(columns_of(layout, batch, output))
         if keep_inputs:
             parts[-1]["embeddings", None] = to_numpy(inputs, "the inputs").copy()
     return layout, parts
 
 
-def _estimator_classes(model: Any, columns: Columns) -> dict[str, list[Any]]:
+def _estimator_classes(model: Any, columns: Columns, options: Mapping[str, Any]) -> Any:
     """scikit-learn lists one array of classes for each output if it has several."""
     heads = list(by_head(columns, "scores"))
     per_output = model.classes_ if isinstance(model.classes_, list) else [model.classes_]
     if len(heads) != len(per_output):
         raise InputError(f"Name each of the classifier's {len(per_output)} outputs with `heads=`.")
-    return {
+    own = {
         head: [value for each in classes for value in distinct_values(np.array([each]))]
         for head, classes in zip(heads, per_output, strict=True)
     }
+    if options.get("classes") is None:
+        return own
+    for head, classes in own.items():
+        stated = stated_classes(options, head)
+        if stated is not None and list(stated) != classes and set(stated) == set(classes):
+            raise InputError(
+                f"`classes` must be in the order of the classifier's outputs, which is {classes}."
+            )
+    return options["classes"]
 
 
 def _no_rows(layout: Layout, classes: Any) -> Columns:

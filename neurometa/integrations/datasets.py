@@ -1,12 +1,14 @@
 """What a DataLoader tells about its rows: their order, and the names of their classes."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from neurometa.errors import InputError, suggest
+from neurometa.errors import InputError, NeurometaWarning
 from neurometa.integrations.batch_columns import Columns, by_head, stated_classes
+from neurometa.integrations.class_names import inner_names_of, matched, names_of
 from neurometa.integrations.unpacking import Layout
 from neurometa.support.arrays import Array
 
@@ -37,6 +39,18 @@ def require_same_order(loader: Any, options: Mapping[str, Any]) -> None:
         )
 
 
+def warn_of_repeats(loader: Any) -> None:
+    """A row that is drawn twice would count as two pieces of evidence."""
+    sampler = sampler_of(loader)
+    if getattr(sampler, "replacement", False):
+        warnings.warn(
+            f"The loader's {type(sampler).__name__} draws rows with replacement, and a verdict "
+            "on repeated rows is too sure of itself. Use a loader with no sampler.",
+            NeurometaWarning,
+            stacklevel=3,
+        )
+
+
 def with_dataset_classes(
     loader: Any, layout: Layout, columns: Columns, options: Mapping[str, Any]
 ) -> tuple[Columns, Mapping[str, Any]]:
@@ -50,50 +64,52 @@ def with_dataset_classes(
             "`classes` must list the names in the order of the model's outputs, as in "
             "`[id2label[i] for i in range(len(id2label))]`, or map each head to such a list."
         )
-    names, scores = _class_names(loader), by_head(columns, "scores")
-    if not names or len(scores) > 1 or layout.unpack:
+    dataset, scores = getattr(loader, "dataset", None), by_head(columns, "scores")
+    if len(scores) > 1 or layout.unpack:
         return columns, options
     ((head, values),) = scores.items()
     labels = columns.get(("labels", head))
-    if labels is None or values.ndim != 2 or not _are_positions(labels, names):
+    if labels is None or values.ndim != (1 if layout.form_of(head) == "labels" else 2):
+        return columns, options
+    names = names_of(dataset) or inner_names_of(dataset)
+    if not _are_labels(labels, names):
         return columns, options
 
     stated = stated_classes(options, head)
     declared = layout.knowledge.heads.get(head) if layout.knowledge else None
     own = list(map(str, stated if stated is not None else declared.classes if declared else ()))
+    listed = list(names.values())
     if not own:
+        if values.ndim == 1 or not names_of(dataset) or list(names) != list(range(len(names))):
+            return columns, options
         if len(names) != values.shape[1]:
             raise InputError(
                 f"The model scores {values.shape[1]} classes, and the data set has {len(names)}. "
                 "Name the model's with `classes=`, in the order of its outputs."
             )
-        by_name = options.get("classes") or {}
-        return columns, {**options, "classes": {**by_name, head: names}}
-    if stated is None and own != names and sorted(own) == sorted(names):
+        options = {**options, "classes": {**(options.get("classes") or {}), head: listed}}
+        own = stated = listed
+    classes = matched(names, own)
+    if classes is None:
+        return columns, options
+    is_reordered = len(classes) == len(own) and classes != dict(enumerate(own))
+    if stated is None and is_reordered:
         raise InputError(
             f"The knowledge and the data set list the classes of head {head!r} in different "
             "orders. Give the order of the model's outputs with `classes=`."
         )
-    unknown = sorted(set(names) - set(own))
-    if not unknown:
-        return {**columns, ("labels", head): np.array(names)[labels]}, options
-    if len(names) != len(own) and own != [str(number) for number in range(len(own))]:
-        hint = suggest(unknown[0], own)
-        raise InputError(f"The data set's class {unknown[0]!r} is not one of the model's. {hint}")
-    return columns, options
+    return {**columns, ("labels", head): _named(labels.reshape(-1), classes)}, options
 
 
-def _class_names(loader: Any) -> list[str]:
-    dataset: Any = getattr(loader, "dataset", None)
-    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
-    if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
-        return []
-    is_usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    return list(names) if is_usable else []
+def _are_labels(labels: Array, names: Mapping[int, str]) -> bool:
+    """Whether each row has one of the data set's labels, or a negative number for none."""
+    if not names or labels.size != len(labels) or labels.dtype.kind not in "iuf":
+        return False
+    return bool((np.isin(labels, list(names)) | (labels < 0)).all())
 
 
-def _are_positions(labels: Array, names: list[str]) -> bool:
-    is_whole = labels.ndim == 1 and labels.dtype.kind in "iu"
-    return is_whole and bool(((labels >= 0) & (labels < len(names))).all())
+def _named(labels: Array, names: Mapping[int, str]) -> Array:
+    distinct, inverse = np.unique(np.ma.getdata(labels), return_inverse=True)
+    values = np.array([names.get(label, "") for label in distinct.tolist()], dtype=str)[inverse]
+    is_unknown = np.ma.getmaskarray(labels) | (values == "")
+    return np.ma.MaskedArray(values, is_unknown) if is_unknown.any() else values

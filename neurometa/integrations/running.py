@@ -1,17 +1,19 @@
 """Running a torch model on batches, and leaving it as it was."""
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from inspect import Parameter, Signature, signature
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
 
-from neurometa.integrations.batch_columns import Columns, columns_of
-from neurometa.integrations.embeddings import Layer, Tap
-from neurometa.integrations.unpacking import Keywords, Layout
+from neurometa.integrations.arguments import arrays_in, call, is_array, mapped
+from neurometa.integrations.axes import classes_first, time_major
+from neurometa.integrations.batch_columns import Columns, by_head, columns_of
+from neurometa.integrations.embeddings import CONVOLUTIONS, Layer, Tap
+from neurometa.integrations.unpacking import Layout
 
 
 def run(
@@ -24,13 +26,16 @@ def run(
 ) -> list[Columns]:
     """Each batch's columns. `check` sees the first before the others are run."""
     model, tap = tapped(model, layer)
-    parameters, parts = parameters_of(model), []
+    takes, parts = signature_of(model), []
     with evaluating(model), _placed(model, device) as target, tap.listening():
         for raw in batches:
-            batch = layout.batch(_transferred(model, raw, target), parameters)
-            output = call(model, _moved(batch.inputs, target))
+            batch = layout.batch(_transferred(model, raw, target), takes)
+            inputs = _moved(batch.inputs, target)
+            output = call(model, takes, inputs)
             parts.append(tap.added_to(columns_of(layout, batch, output), tap.take()))
             if len(parts) == 1:
+                _probe_rows(model, layout, inputs, parts[0])
+                tap.take()
                 check(parts[0])
     return parts
 
@@ -58,26 +63,49 @@ def evaluating(model: nn.Module) -> Iterator[None]:
                 module.training = mode
 
 
-def parameters_of(model: nn.Module) -> list[str]:
-    """The names of the arguments of `forward`, with a star before those that take any number."""
+def signature_of(model: nn.Module) -> Signature:
+    """The parameters of `forward`, without their annotations."""
     forward: Any = _unwrapped(model).forward
-    if isinstance(forward, torch.ScriptMethod):
-        return [argument.name for argument in forward.schema.arguments[1:]]
-    return [
-        f"*{name}" if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) else name
-        for name, each in inspect.signature(forward).parameters.items()
-    ]
+    if not isinstance(forward, torch.ScriptMethod):
+        plain = signature(forward).parameters.values()
+        return Signature([each.replace(annotation=each.empty) for each in plain])
+    return Signature(
+        [
+            Parameter(
+                each.name,
+                Parameter.KEYWORD_ONLY if each.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD,
+                default=each.default_value if each.has_default_value() else Parameter.empty,
+            )
+            for each in forward.schema.arguments[1:]
+        ]
+    )
 
 
-def call(model: nn.Module, inputs: Any) -> Any:
-    """Call a model. Several inputs are spread over its arguments, unless it has only one."""
-    if isinstance(inputs, Keywords):
-        return model(**inputs)
-    if isinstance(inputs, Mapping | list | tuple):
-        first, *others = parameters_of(model)
-        if others or first.startswith("*"):
-            return model(**inputs) if isinstance(inputs, Mapping) else model(*inputs)
-    return model(inputs)
+def refuse_class_channels(model: nn.Module, columns: Columns) -> None:
+    """Refuse a map whose classes are the channels of the model's last layer, a convolution."""
+    layers = [each for each in model.modules() if isinstance(each, (nn.Linear, *CONVOLUTIONS))]
+    if not layers or isinstance(last := layers[-1], nn.Linear):
+        return
+    for head, values in by_head(columns, "scores").items():
+        is_its_map = values.ndim == len(last.kernel_size) + 2
+        if is_its_map and values.shape[1] == last.out_channels != values.shape[-1]:
+            raise classes_first(head, values.shape)
+
+
+def _probe_rows(model: nn.Module, layout: Layout, inputs: Any, columns: Columns) -> None:
+    """If an output's first two axes are equally long, see which one a smaller batch shortens."""
+    scores = by_head(columns, "scores")
+    square = [head for head, a in scores.items() if a.ndim > 2 and len(a) == a.shape[1] > 2]
+    rows = len(next(iter(scores.values())))
+    if not square or any(len(array) != rows for array in arrays_in(inputs)):
+        return
+    fewer = mapped(lambda value: value[1:] if is_array(value) else value, inputs)
+    # A model with a fixed batch size cannot be asked.
+    with suppress(RuntimeError):
+        outputs = layout.outputs(call(model, signature_of(model), fewer))
+        for head in square:
+            if outputs[head].shape[:2] == (rows, rows - 1):
+                raise time_major(head, scores[head].shape)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
@@ -110,10 +138,5 @@ def _transferred(model: Any, batch: Any, device: torch.device) -> Any:
     return model.on_after_batch_transfer(batch, 0)
 
 
-def _moved(value: Any, device: torch.device) -> Any:
-    if isinstance(value, Mapping):
-        items = {key: _moved(item, device) for key, item in value.items()}
-        return Keywords(items) if isinstance(value, Keywords) else items
-    if type(value) in (list, tuple):
-        return type(value)(_moved(item, device) for item in value)
-    return value.to(device) if hasattr(value, "to") else value
+def _moved(inputs: Any, device: torch.device) -> Any:
+    return mapped(lambda value: value.to(device) if hasattr(value, "to") else value, inputs)

@@ -6,9 +6,10 @@ from typing import Any
 from torch import nn
 
 from neurometa.errors import InputError
+from neurometa.integrations.arguments import call
 from neurometa.integrations.batch_columns import Columns, columns_of
 from neurometa.integrations.embeddings import Layer, Tap
-from neurometa.integrations.running import call, parameters_of
+from neurometa.integrations.running import signature_of
 from neurometa.integrations.unpacking import Layout
 
 
@@ -28,7 +29,7 @@ class Step:
         if self.module is trainer.lightning_module and self.module is not trainer.model:
             # A wrapping strategy such as DDP runs the whole step as one more call of the module.
             self.calls.pop()
-        batch = layout.batch(raw, parameters_of(self.module))
+        batch = layout.batch(raw, signature_of(self.module))
         if len(self.calls) != 1:
             self._run(trainer, batch.inputs)
         output, heard = self.calls[-1]
@@ -38,7 +39,7 @@ class Step:
         self.tap.take()
         try:
             with trainer.precision_plugin.val_step_context():
-                call(self.module, inputs)
+                call(self.module, signature_of(self.module), inputs)
         except NotImplementedError as error:
             raise InputError(
                 f"{type(self.module).__name__} has no `forward`. Name the submodule that gives "

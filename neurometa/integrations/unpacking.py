@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import Signature
 from typing import Any, TypeAlias, get_args
 
 from neurometa.core.predictions import sole_head
 from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, suggest
+from neurometa.integrations.arguments import TARGETS, UNPACK, arguments_in, is_array
 from neurometa.knowledge import Knowledge
 
 Forms: TypeAlias = Form | Mapping[str, Form] | None
 HeadNames: TypeAlias = Sequence[str | None] | Mapping[str, str | int] | None
 Unpacker: TypeAlias = Callable[[Any], Any] | None
 
-_LABEL_KEYS = ("labels", "label", "targets", "target", "y")
-_UNPACK = "Pass `unpack=`, a function from a batch to (inputs, labels)."
+LABEL_KEYS = (*TARGETS, "y")
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,17 @@ class Layout:
                 raise InputError(f"The model's output has no {key!r} for head {head!r}. {hint}")
         return {head: entries[key] for head, key in places.items()}
 
-    def batch(self, batch: Any, parameters: Sequence[str]) -> Batch:
-        """Split a batch, for a model whose call takes `parameters`."""
+    def batch(self, batch: Any, signature: Signature) -> Batch:
+        """Split a batch, for a model whose call has this signature."""
         if self.unpack:
             batch = self.unpack(batch)
         if hasattr(batch, "_asdict"):
             batch = batch._asdict()
         if isinstance(batch, Mapping):
-            return self._dict_batch(batch, parameters)
+            return self._dict_batch(batch, signature)
         if isinstance(batch, list | tuple):
+            if not batch:
+                raise InputError("A batch is empty: it holds no inputs.")
             inputs, *labels = batch
             return Batch(inputs, labels[0] if len(labels) == 1 else tuple(labels) or None)
         return Batch(batch)
@@ -82,7 +85,7 @@ class Layout:
         if len(columns) != len(heads):
             raise InputError(
                 f"A batch has {len(columns)} parts after its inputs, which cannot be the labels of "
-                f"the heads {list(heads)}. {_UNPACK} The labels may be a dict by head."
+                f"the heads {list(heads)}. {UNPACK} The labels may be a dict by head."
             )
         return dict(zip(heads, columns, strict=True))
 
@@ -108,26 +111,23 @@ class Layout:
             )
         return {name: i for i, name in enumerate(declared)}
 
-    def _dict_batch(self, batch: Mapping[str, Any], parameters: Sequence[str]) -> Batch:
-        label_keys = [key for key in _LABEL_KEYS if key in batch]
+    def _dict_batch(self, batch: Mapping[str, Any], signature: Signature) -> Batch:
+        label_keys = [key for key in LABEL_KEYS if key in batch]
         if len(label_keys) > 1:
-            raise InputError(f"Any of {label_keys} could be a batch's labels. {_UNPACK}")
+            raise InputError(f"Any of {label_keys} could be a batch's labels. {UNPACK}")
         labels = batch[label_keys[0]] if label_keys else None
-        if "inputs" in batch:
-            return Batch(batch["inputs"], labels, batch)
-        if named := {key: batch[key] for key in parameters if key in batch.keys() - label_keys}:
-            return Batch(Keywords(named), labels, batch)
-        known = {*label_keys, "ids", "groups", *self.declared("scored", "given", "hidden")}
-        rest = [
-            key for key in batch.keys() - known - set(self.heads or ()) if _is_array(batch[key])
-        ]
-        if len(rest) != 1:
-            raise InputError(f"Cannot tell which of {list(batch)} the model takes. {_UNPACK}")
-        return Batch(batch[rest[0]], labels, batch)
-
-
-class Keywords(dict[str, Any]):
-    """Inputs that are named after the model's parameters."""
+        heads = [*self.declared("scored", "hidden"), *(self.heads or ())]
+        entries = {key: value for key, value in batch.items() if key not in label_keys}
+        if not label_keys:
+            # The truth must not reach a model that takes it for teacher forcing.
+            parameters = signature.parameters.values()
+            optional = {each.name for each in parameters if each.default is not each.empty}
+            entries = {k: v for k, v in entries.items() if k not in optional or k not in heads}
+        given = [name for name in self.declared("given") if name not in signature.parameters]
+        inputs = arguments_in(entries, signature, {"ids", "groups", *heads, *given})
+        if inputs is None:
+            raise InputError(f"Cannot tell which of {list(batch)} the model takes. {UNPACK}")
+        return Batch(inputs, labels, batch)
 
 
 def _entries(output: Any) -> Mapping[Any, Any]:
@@ -136,17 +136,18 @@ def _entries(output: Any) -> Mapping[Any, Any]:
     if isinstance(output, Mapping):
         return {key: value for key, value in output.items() if value is not None}
     if isinstance(output, list | tuple):
+        if output and all(isinstance(each, Mapping) for each in output):
+            raise InputError(
+                "The model returns a dict for each row, as a detector does, with the keys "
+                f"{list(output[0])}. Have it return one tensor of scores for each head."
+            )
         return dict(enumerate(output))
-    if _is_array(output):
+    if is_array(output):
         return {0: output}
     if hasattr(output, "__dict__"):
         return _entries(vars(output))
     raise InputError(f"The model returned {type(output).__name__}, not a tensor, tuple or dict.")
 
 
-def _is_array(value: Any) -> bool:
-    return bool(getattr(value, "ndim", 0))
-
-
 def _is_column(value: Any) -> bool:
-    return _is_array(value) or isinstance(value, list | tuple)
+    return is_array(value) or isinstance(value, list | tuple)

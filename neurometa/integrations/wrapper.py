@@ -1,6 +1,5 @@
 """A module that runs a model and then its corrector."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -10,7 +9,7 @@ from neurometa.core.outcome import Outcome
 from neurometa.correction.corrector import Corrector
 from neurometa.integrations.batch_columns import columns_of, predictions_of
 from neurometa.integrations.embeddings import Layer
-from neurometa.integrations.running import evaluating, tapped
+from neurometa.integrations.running import evaluating, signature_of, tapped
 from neurometa.integrations.unpacking import Batch, Forms, HeadNames, Layout
 
 
@@ -48,17 +47,28 @@ class CorrectedModel(nn.Module):
     def forward(
         self,
         *args: Any,
-        given: Mapping[str, Any] | None = None,
-        context: Mapping[str, Any] | None = None,
+        given: Any = None,
+        context: Any = None,
         **kwargs: Any,
     ) -> Outcome:
-        """`given` and `context` go to the predictions, and all else to the model."""
+        """`given` and `context` go to the predictions, and all else to the model.
+
+        A model may have a parameter of either name, which gets any value but a mapping.
+        """
+        options = {**self._options, "given": given, "context": context}
+        for name in ("given", "context"):
+            value = options[name]
+            if value is not None and not hasattr(value, "items") and self._takes(name):
+                kwargs[name] = options.pop(name)
         model, tap = tapped(self.model, self._layer)
         with evaluating(model), tap.listening():
             output = model(*args, **kwargs)
-        columns = tap.added_to(columns_of(self._layout, Batch(args), output), tap.take())
-        options = {**self._options, "given": given, "context": context}
+        columns = tap.added_to(columns_of(self._layout, Batch(()), output), tap.take())
         return self.corrector(predictions_of(self._layout, columns, options))
+
+    def _takes(self, name: str) -> bool:
+        parameters = signature_of(self.model).parameters.values()
+        return any(each.name == name or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _needs_embeddings(corrector: Corrector) -> bool:
