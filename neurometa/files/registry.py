@@ -1,4 +1,4 @@
-"""The dataclasses that a saved file may name.
+"""The dataclasses and named tuples that a saved file may name.
 
 The names on the left are part of the file format, and never change. When a class moves or is
 renamed, only its place on the right does. Places are text, so that nothing is imported until a
@@ -25,6 +25,18 @@ BUILT_INS = {
     "Trigger": "correction.policy:Trigger",
     "conditions.LearnedRule": "rule_learning.conditions:LearnedRule",
     "conditions.Term": "rule_learning.conditions:Term",
+    "control.Baselines": "control.cascade.baselines:Baselines",
+    "control.Controller": "control.cascade.controller:Controller",
+    "control.Curves": "control.cascade.regression:Curves",
+    "control.Fit": "control.cascade.controller:Fit",
+    "control.Frontier": "control.cascade.frontier:Frontier",
+    "control.Fusion": "control.cascade.fusion:Fusion",
+    "control.Outline": "control.cascade.saving:Outline",
+    "control.Plan": "control.cascade.planning:Plan",
+    "control.Point": "control.cascade.frontier:Point",
+    "control.Reliability": "control.cascade.fusion:Reliability",
+    "control.Router": "control.cascade.router:Router",
+    "control.Step": "control.cascade.planning:Step",
     "cues.Combined": "cues.combined:Combined",
     "cues.Disagreement": "cues.disagreement:Disagreement",
     "cues.Energy": "cues.energy:Energy",

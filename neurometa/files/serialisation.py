@@ -58,7 +58,8 @@ class Encoder:
         if kind is Hierarchy:
             return self._share(value.edges, lambda: {"hierarchy": list(map(list, value.edges))})
         if name := registry.name_of(kind):
-            fields = (field.name for field in dataclasses.fields(value))
+            is_tuple = issubclass(kind, tuple)
+            fields = value._fields if is_tuple else [f.name for f in dataclasses.fields(value)]
             return {"object": [name, {key: self.encode(getattr(value, key)) for key in fields}]}
         return {"pickle": self._position(id(value), self.foreign, lambda: value)}
 
@@ -142,6 +143,8 @@ def _refuse_file_name(source: object) -> None:
 def _built(name: str, saved: Mapping[str, Any]) -> Any:
     """Fields that the file lacks were added after it was written, and take their defaults."""
     kind = registry.class_named(name)
+    if issubclass(kind, tuple):
+        return kind(**saved)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for key in saved.keys() - fields.keys():
         raise FormatError(f"{name} has the field {key!r}, from a later release: upgrade neurometa.")

@@ -121,6 +121,8 @@ MODULES = {
 """Below `neurometa`: an old module, and the modules that now hold its names."""
 
 NAMES = {
+    "control.controller:_Fit": "control.cascade.controller:Fit",
+    "control.trial:Trial": "control.cascade.answers:Replies",
     "analysis.report.page:Page": "auditing.report.page:Report",
     "tuning.thresholds:Trial": "thresholds:Scored",
     "scores:Scores": "core.scores.kinds:ScoresByForm",

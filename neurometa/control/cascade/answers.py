@@ -21,7 +21,7 @@ from neurometa.support.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Replies:
     """By mode: its outcome, its signals, and the metric's score for each row."""
 
     outcomes: Mapping[str, Outcome]
@@ -30,6 +30,10 @@ class Trial:
     weights: Array
     features: Array
     groups: Array | None
+
+    def replay(self, name: str, rows: Array) -> Outcome:
+        """Stands in for running a mode on some of the rows."""
+        return self.outcomes[name][rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,21 +76,22 @@ class Recording:
         return Recording(said, self.truth[rows], self.features[rows])
 
     @property
-    def groups(self) -> Array | None:
-        return next((p.groups for p in self.predictions.values() if p.groups is not None), None)
+    def grouped(self) -> Predictions:
+        """The predictions of the first model that says which rows belong together, if any does."""
+        return max(self.predictions.values(), key=lambda each: each.groups is not None)
 
     @property
     def blank(self) -> Predictions:
         """No rows, on the heads and the knowledge that all the models share."""
         return next(iter(self.predictions.values())).bare()[np.empty(0, int)]
 
-    def is_scored(self, metric: RowMetric) -> Array:
-        """Which rows have a true label that the metric can be measured on. Some must."""
+    def scored(self, metric: RowMetric) -> Array:
+        """The rows that have a true label that the metric can be measured on. Some must."""
         any_outcome = Outcome.from_codes(next(iter(self.predictions.values())), {})
         is_scored = metric.rows(any_outcome, self.truth).weights > 0
         if not is_scored.any():
             raise InputError(f"No row has a true label that `{metric}` can be measured on.")
-        return is_scored
+        return np.flatnonzero(is_scored)
 
     def fitted(self, modes: Mapping[str, Mode]) -> dict[str, Mode]:
         """The modes, with their reasoners and cues fitted on these rows."""
@@ -98,7 +103,9 @@ class Recording:
             result[name] = replace(mode, run=run, cues=cues)
         return result
 
-    def trial(self, modes: Mapping[str, Mode], metric: RowMetric, seed: int | None = None) -> Trial:
+    def replies(
+        self, modes: Mapping[str, Mode], metric: RowMetric, seed: int | None = None
+    ) -> Replies:
         """With a seed, parts that learn are fitted out of fold. Without, they are used as given."""
         outcomes, signals, scores = {}, {}, {}
         for name, mode in modes.items():
@@ -110,7 +117,7 @@ class Recording:
                 outcome, cues = self._out_of_fold(mode, read, seed)
             outcomes[name], signals[name] = outcome, signals_of(outcome, cues)
             scores[name], weights = metric.rows(outcome, self.truth)
-        return Trial(outcomes, signals, scores, weights, self.features, self.groups)
+        return Replies(outcomes, signals, scores, weights, self.features, self.grouped.groups)
 
     def _out_of_fold(self, mode: Mode, read: Predictions, seed: int) -> tuple[Outcome, list[Array]]:
         folds = Folds(read, self.truth, seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurometa.control.cascade.answers import Trial
+from neurometa.control.cascade.answers import Replies
 from neurometa.control.cascade.frontier import Frontier, Point
 from neurometa.control.cascade.router import Router, path_to
 from neurometa.control.cascade.routing import follow
@@ -31,7 +31,7 @@ class Baselines:
 
     @classmethod
     def choose(
-        cls, router: Router, tuning: Trial, price: float, budget: float | None
+        cls, router: Router, tuning: Replies, price: float, budget: float | None
     ) -> "Baselines":
         """With a budget, `price` is the one at which the controller meets it."""
         modes, costs = router.modes, router.costs
@@ -62,39 +62,41 @@ def measure(
     router: Router,
     level: int,
     baselines: Baselines,
-    trial: Trial,
+    replies: Replies,
     metric: RowMetric,
     price: float | None,
     budget: float | None,
     delta: float,
 ) -> Frontier:
     """Replay every policy of the plan on rows that chose nothing."""
-    plan, features = router.plan, router.curves(trial.features)
+    plan, features = router.plan, router.curves(replies.features)
     readings = {
-        name: router.reliability[name].read(trial.outcomes[name], trial.signals[name], features)
+        name: router.reliability[name].read(replies.outcomes[name], replies.signals[name], features)
         for name in plan.modes
     }
-    table, rows = np.array([trial.scores[name] for name in plan.modes]), np.arange(len(features))
+    table, rows = np.array([replies.scores[name] for name in plan.modes]), np.arange(len(features))
     # Prices that led to the same policy on the tuning rows need only one replay.
     levels = {level, *np.unique(plan.spending, return_index=True)[1].tolist()}
     points = {}
     for each in levels:
         route = follow(plan, each, router.costs, features, lambda n, r: readings[n].take(r))
         scores, costs = table[route.believed, rows], route.cost + router.overhead
-        points[each] = Point(float(costs.mean()), _mean(trial, scores))
+        points[each] = Point(float(costs.mean()), _mean(replies, scores))
         if each == level:
             worth = scores - (price or 0) * costs
             spent = costs
             ran = dict(zip(plan.modes, (route.order > 0).mean(axis=0).tolist(), strict=True))
 
     fixed = baselines.fixed_costs
-    rivals = {name: trial.scores[name] - (price or 0) * fixed[name] for name in baselines.rivals}
+    rivals = {name: replies.scores[name] - (price or 0) * fixed[name] for name in baselines.rivals}
     dearest = sum(router.costs[name] for name in plan.modes) + router.overhead
     span = metric.span + (price or 0) * max(dearest, *fixed.values())
-    rival, comparison = _against_all(worth, rivals, trial, span, delta, _objective(metric, price))
+    rival, comparison = _against_all(worth, rivals, replies, span, delta, _objective(metric, price))
     thresholds = {}
     if cascade := baselines.cascade:
-        thresholds[f"{cascade[0]} → {cascade[1]}"] = _threshold_curve(trial, router.costs, *cascade)
+        thresholds[f"{cascade[0]} → {cascade[1]}"] = _threshold_curve(
+            replies, router.costs, *cascade
+        )
     return Frontier(
         str(metric),
         price,
@@ -103,25 +105,30 @@ def measure(
         points[level],
         {name: ran.get(name, 0.0) for name in fixed},
         tuple(sorted(set(points.values()))),
-        {name: Point(cost, _mean(trial, trial.scores[name])) for name, cost in fixed.items()},
+        {name: Point(cost, _mean(replies, replies.scores[name])) for name, cost in fixed.items()},
         thresholds,
         rival,
         comparison,
-        budget is not None and _exceeds(spent, _BUDGET_SLACK * budget, dearest, trial, delta),
+        budget is not None and _exceeds(spent, _BUDGET_SLACK * budget, dearest, replies, delta),
     )
 
 
-def _exceeds(costs: Array, limit: float, dearest: float, trial: Trial, delta: float) -> bool:
+def _exceeds(costs: Array, limit: float, dearest: float, replies: Replies, delta: float) -> bool:
     """Whether the mean cost is shown to be above the limit."""
     if costs.mean() <= limit:
         return False
     return bool(
-        mean_interval(costs - limit, np.ones(len(costs)), trial.groups, dearest, delta)[0] > 0
+        mean_interval(costs - limit, np.ones(len(costs)), replies.groups, dearest, delta)[0] > 0
     )
 
 
 def _against_all(
-    worth: Array, rivals: Mapping[str, Array], trial: Trial, span: float, delta: float, title: str
+    worth: Array,
+    rivals: Mapping[str, Array],
+    replies: Replies,
+    span: float,
+    delta: float,
+    title: str,
 ) -> tuple[str, Comparison]:
     """To beat the best rival is to beat each, so the lower bound needs no correction for picking.
 
@@ -130,15 +137,18 @@ def _against_all(
     # Rounding lets the bound pool the rows that are alike.
     gains = {name: (worth - own).round(12) for name, own in rivals.items()}
     low, high = (
-        min(mean_interval(g, trial.weights, trial.groups, span, risk)[side] for g in gains.values())
+        min(
+            mean_interval(g, replies.weights, replies.groups, span, risk)[side]
+            for g in gains.values()
+        )
         for side, risk in enumerate([delta, delta / len(rivals)])
     )
-    best = max(rivals, key=lambda name: _mean(trial, rivals[name]))
+    best = max(rivals, key=lambda name: _mean(replies, rivals[name]))
     return best, Comparison(
         title,
         len(worth),
-        _mean(trial, rivals[best]),
-        _mean(trial, worth),
+        _mean(replies, rivals[best]),
+        _mean(replies, worth),
         int((gains[best] > 0).sum()),
         int((gains[best] < 0).sum()),
         (low, high),
@@ -147,13 +157,13 @@ def _against_all(
 
 
 def _threshold_curve(
-    trial: Trial, costs: Mapping[str, float], first: str, second: str, cuts: Array
+    replies: Replies, costs: Mapping[str, float], first: str, second: str, cuts: Array
 ) -> tuple[Point, ...]:
-    passed_on = (trial.outcomes[first].confidence < cut for cut in cuts)
+    passed_on = (replies.outcomes[first].confidence < cut for cut in cuts)
     points = {
         Point(
             costs[first] + float(rows.mean()) * costs[second],
-            _mean(trial, np.where(rows, trial.scores[second], trial.scores[first])),
+            _mean(replies, np.where(rows, replies.scores[second], replies.scores[first])),
         )
         for rows in passed_on
     }
@@ -164,5 +174,5 @@ def _objective(metric: RowMetric, price: float | None) -> str:
     return f"{metric} − {price:.3g} × cost" if price else str(metric)
 
 
-def _mean(trial: Trial, scores: Array) -> float:
-    return RowScores(scores, trial.weights).mean
+def _mean(replies: Replies, scores: Array) -> float:
+    return RowScores(scores, replies.weights).mean

@@ -70,6 +70,8 @@ class Router:
     costs: Mapping[str, float]
     overhead: float
     plan: Plan
+    fuses_confidence: bool = False
+    """Whether answers state the fused chance, which unlike the modes' own is on one scale."""
 
     @property
     def least_cost(self) -> float:
@@ -171,6 +173,8 @@ class _Call:
             outcome = outcome.patched(rows[is_believed], answer[is_believed])
         changed = Outcome.from_codes(base, outcome.codes).status_codes
         status = np.where(outcome.status_codes <= REPAIRED, changed, outcome.status_codes)
+        if self.router.fuses_confidence and route.chance is not None:
+            outcome = replace(outcome, confidence=route.chance)
         return _routed(replace(outcome, status_codes=status), self.router.modes, names, route)
 
 

@@ -27,6 +27,8 @@ class Route:
     """What going on after the first mode was predicted to gain, at best. NaN if nothing could."""
     denied: Array
     """The cost of what each row wanted, and the allowance did not stretch to."""
+    chance: Array | None = None
+    """The score to expect of the believed answer, from 0 to 1, given all the modes that ran."""
 
 
 class _Choice(NamedTuple):
@@ -54,6 +56,7 @@ def follow(
     count, prices = len(features), np.array([costs[name] for name in plan.modes])
     order = np.zeros((count, len(plan.modes)), np.int8)
     believed, gain, denied = np.zeros(count, int), np.full(count, np.nan), np.zeros(count)
+    chance = np.zeros(count)
     readings: dict[str, Reading] = {}
     waiting: dict[State, Array] = {(): np.arange(count)}
     turn = 0
@@ -67,6 +70,7 @@ def follow(
             )
             if state:
                 believed[rows] = np.array([plan.modes.index(name) for name in state])[belief.best]
+                chance[rows] = belief.chance
             if step.options:
                 gains = linear(belief.basis, step.gains[level])
                 own_costs = np.array([costs[name] for name in step.options])
@@ -88,7 +92,7 @@ def follow(
             if len(rows := np.flatnonzero(turns == turn)):
                 _store(readings, name, count, rows, read(name, rows))
         waiting = {state: np.concatenate(parts) for state, parts in arrivals.items()}
-    return Route(order, believed, (order > 0) @ prices, gain, denied)
+    return Route(order, believed, (order > 0) @ prices, gain, denied, chance)
 
 
 def _choose(rows: Array, net: Array, costs: Array, may_stop: bool) -> _Choice:

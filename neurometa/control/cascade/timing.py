@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from neurometa.control.cascade.answers import Trial
+from neurometa.control.cascade.answers import Replies
 from neurometa.control.cascade.router import Router
 from neurometa.control.shared.modes import Mode, take
 from neurometa.core.outcome import Outcome
@@ -23,8 +23,8 @@ def mode_seconds(mode: Mode, inputs: Any, rows: Array, read: Predictions) -> flo
     return _shortest(lambda: mode.predict(take(inputs, rows))) / len(rows)
 
 
-def overhead_seconds(router: Router, level: int, batch: Any, trial: Trial) -> float:
-    """The time of a call on the trial's first rows, with the modes' recorded answers.
+def overhead_seconds(router: Router, level: int, batch: Any, replies: Replies) -> float:
+    """The time of a call on the replies' first rows, with the modes' recorded answers.
 
     That covers the features, the cues, the decisions and the outcome, and asks no mode again.
     """
@@ -32,7 +32,7 @@ def overhead_seconds(router: Router, level: int, batch: Any, trial: Trial) -> fl
 
     def replay(name: str, rows: Array) -> Outcome:
         if (key := (name, rows.tobytes())) not in answers:
-            answers[key] = trial.outcomes[name][rows]
+            answers[key] = replies.replay(name, rows)
         # Copies forget the confidences worked out before, which a live call has to pay for.
         said = answers[key].predictions
         fresh = said.with_scores({head: replace(said.scores(head)) for head in said.heads})
