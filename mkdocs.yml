@@ -46,6 +46,7 @@ nav:
   - Finding and repairing errors:
       - cues.md
       - rules.md
+      - debugging-rules.md
       - reasoners.md
       - hierarchies.md
       - learned-rules.md
@@ -70,4 +71,6 @@ nav:
       - language.md
   - The project:
       - extending.md
+      - architecture.md
       - benchmarks.md
+      - data.md

@@ -1,6 +1,6 @@
 """The plain way to repair: a general solver, called once for each row.
 
-Each function takes one row's log-probabilities and returns its best valid labels. The models are
+Each solver takes one row's log-probabilities and returns its best valid labels. The models are
 written by hand for their task, as compactly as each solver allows. z3 returns None when it runs out
 of time, so its times are lower bounds.
 """
@@ -26,6 +26,21 @@ UNITS = [
         for r, c in product((0, 3, 6), repeat=2)
     ),
 ]
+
+
+def luhn_in_numpy(log_probs):
+    """What one would write for this one rule: Viterbi over the sum modulo 10, on a whole batch."""
+    rows, sums = np.arange(len(log_probs)), np.arange(10)
+    best, choices = np.where(sums == 0, np.zeros((len(rows), 1)), -np.inf), []
+    for slot, adds in enumerate(LUHN):
+        paths = best[:, (sums[:, None] - adds) % 10] + log_probs[:, slot, None]
+        best = paths.max(axis=2)
+        choices.append(paths.argmax(axis=2))
+    digits, total = np.empty((len(rows), 16), int), np.zeros(len(rows), int)
+    for slot in reversed(range(16)):
+        digits[:, slot] = choices[slot][rows, total]
+        total = (total - LUHN[slot, digits[:, slot]]) % 10
+    return digits
 
 
 def regrets(log_probs):

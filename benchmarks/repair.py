@@ -5,7 +5,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
-from baselines import CARD_SOLVERS
+from baselines import CARD_SOLVERS, luhn_in_numpy
 from harness import main, seconds
 
 import neurometa as nm
@@ -65,6 +65,11 @@ def throughput(data, results):
     answers, log_probs = reasoner.repair(broken).codes["digit"], broken.scores().log_probs()
     own = seconds(lambda: [reasoner.repair(broken) for _ in range(200)], 1) / 200 / len(broken)
     results.add("MostProbable, with its posterior, µs a row", 1e6 * own)
+    plain = seconds(lambda: luhn_in_numpy(broken.scores().log_probs()), 200) / len(broken)
+    results.add("numpy for this one rule, with no posterior, µs a row", 1e6 * plain)
+    differing = (luhn_in_numpy(log_probs) != answers).any(axis=1).sum()
+    results.add("numpy, rows with another optimum", differing, at_most=0)
+    results.add("times the throughput of numpy", plain / own)
     times = {}
     for name, solve in CARD_SOLVERS.items():
         rows = SOLVER_ROWS[name]
