@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.core.predictions import Options, Predictions, assemble
+from neurometa.core.predictions import Predictions
+from neurometa.core.scores.validation import float_copy
 from neurometa.errors import InputError
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, read_only
 
 _CLASSES = 5
 _WIDTH = 8
@@ -72,30 +73,23 @@ def rebuilt(
     def keeps(need: str) -> bool:
         return only is None or need in only
 
-    outputs: dict[str, Any] = {}
-    for name in predictions.heads:
-        scores = predictions.scores(name)
-        values = None if scores.values is None else cast(scores.values)
-        is_labels = not scores.has_distribution
-        outputs[name] = (
-            ("labels", predictions.labels[name], values)
-            if is_labels
-            else (scores.form, values, None)
-        )
-    found = {None: predictions.embeddings} | {n: predictions.slot_embeddings(n) for n in outputs}
-    embeddings = {name: cast(each) for name, each in found.items() if isinstance(each, np.ndarray)}
-    options = Options(
-        given=predictions.given,
-        embeddings=embeddings if keeps("embeddings") else None,
+    scores = {
+        name: replace(own, values=read_only(float_copy(cast(own.values), "the scores")))
+        for name in predictions.heads
+        if (own := predictions.scores(name)).values is not None
+    }
+    by_slot = {name: predictions.slot_embeddings(name) for name in predictions.heads}
+    found = {None: predictions.embeddings} | by_slot
+    embeddings = {
+        name: read_only(cast(a)) for name, a in found.items() if isinstance(a, np.ndarray)
+    }
+    return replace(
+        predictions.with_scores(scores),
+        _embeddings=embeddings if keeps("embeddings") else {},
         groups=predictions.groups if keeps("groups") else None,
-        ids=predictions.ids,
-        model_id=predictions.model_id,
         context={
             name: each for name, each in predictions.context.items() if keeps(f"context.{name}")
         },
-    )
-    return replace(
-        assemble(outputs, options, predictions.all_heads), knowledge=predictions.knowledge
     )
 
 
