@@ -62,9 +62,12 @@ class Calibrated(Relay):
             return Outcome.from_codes(predictions, {}, _probability(predictions, calibrated))
         # The reasoner judges the calibrated labels, which says nothing exact of any others.
         judged = self.reasoner_.assess(calibrated)
-        confidence = np.where(_moved(predictions, calibrated), np.nan, judged.confidence)
+        unknown = np.where(_moved(predictions, calibrated), np.nan, 0)
         return replace(
-            Outcome.from_codes(predictions, {}, confidence), valid_mass=judged.valid_mass
+            Outcome.from_codes(predictions, {}, judged.confidence + unknown),
+            valid_mass=judged.valid_mass,
+            tiny_mass=judged.tiny_mass,
+            least_confidence=judged.confidence_bound + unknown,
         )
 
     @offered_if(lambda self: offers(self.reasoner, "k_best"))

@@ -132,6 +132,12 @@ def _followed(first: Outcome, second: Outcome) -> Outcome:
         ),
         confidence=np.where(is_unchanged, first.confidence, second.confidence),
         valid_mass=np.where(np.isnan(first.valid_mass), second.valid_mass, first.valid_mass),
+        tiny_mass=np.where(np.isnan(first.valid_mass), second.log_valid_mass, first.log_valid_mass),
+        least_confidence=np.where(
+            is_untouched & np.isnan(second.confidence_bound),
+            first.confidence_bound,
+            second.confidence_bound,
+        ),
         optimal=first.optimal & is_untouched,
         notes=first.notes + second.notes,
     )

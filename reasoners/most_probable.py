@@ -31,14 +31,16 @@ class MostProbable:
     Args:
         knowledge: The heads and the rules.
         min_mass: Abstain where the scores give the rules less probability than this, as they do
-            when the input itself breaks them. Without a diagram, the best labelling's own
+            when the input itself breaks them. Without a diagram, a lower bound on that
             probability must reach it.
         engine: "auto" compiles a diagram, or else searches and then optimises. Only a diagram
-            gives confidences.
+            gives exact confidences.
         time_limit: Seconds for one row of one independent component, where there is no diagram.
         n_jobs: Workers, as for joblib.
         progress: Whether long work shows a bar. By default, only on a terminal.
         fit_weights: Have `fit` learn the weights of the soft rules, as `weights_`.
+        bound_work: Where there is no diagram, the most labellings of one row and component to try
+            for `confidence_bound` and `min_mass`. More make both tighter, and 0 costs nothing.
     """
 
     knowledge: Knowledge
@@ -49,6 +51,7 @@ class MostProbable:
     n_jobs: int | None = None
     progress: bool | None = None
     fit_weights: bool = False
+    bound_work: int = 8
     weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -62,6 +65,8 @@ class MostProbable:
             )
         if not (self.time_limit > 0 and 0 <= self.min_mass <= 1):
             raise InputError("`time_limit` must be above 0, and `min_mass` between 0 and 1.")
+        if not isinstance(self.bound_work, int | np.integer) or self.bound_work < 0:
+            raise InputError(f"`bound_work` must be 0 or a count, not {self.bound_work!r}.")
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "MostProbable":
         """Learn the weights of the soft rules if `fit_weights` is set. Otherwise do nothing."""
@@ -107,7 +112,7 @@ class MostProbable:
 
     @property
     def _solver(self) -> Solver:
-        return Solver(self.engine, self.time_limit, self.min_mass, self.weights_)
+        return Solver(self.engine, self.time_limit, self.min_mass, self.weights_, self.bound_work)
 
     def _outcomes(
         self,
@@ -129,11 +134,13 @@ class MostProbable:
         return [
             Outcome(
                 predictions,
-                *solved,
+                **solved._asdict(),
                 fired=np.zeros(rows, dtype=bool),
                 score=np.full(rows, np.nan),
                 hierarchy=self.knowledge.hierarchy,
-                notes=(Note(np.arange(rows), partial(because, solved.status)),) if because else (),
+                notes=(Note(np.arange(rows), partial(because, solved.status_codes)),)
+                if because
+                else (),
             )
             for solved in results
         ]

@@ -25,10 +25,22 @@ STATUSES: Final = np.array(
     ["kept", "repaired", "generalised", "abstained", "infeasible", "timeout"]
 )
 
-ROW_FIELDS = ("status", "accepted", "confidence", "valid_mass", "fired", "score", "optimal")
+ROW_FIELDS = (
+    "status",
+    "accepted",
+    "confidence",
+    "valid_mass",
+    "fired",
+    "score",
+    "optimal",
+    "confidence_bound",
+    "log_valid_mass",
+)
 """What a file holds of each row, beside its labels."""
 
 _COLUMNS = ("status_codes", "confidence", "valid_mass", "optimal", "fired", "score")
+# Most outcomes have nothing to put in these, and leave them None.
+_SPARE_COLUMNS = ("tiny_mass", "least_confidence")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +66,10 @@ class Outcome:
     notes: tuple[Note, ...] = ()
     source: Any = None
     """The corrector that gave this outcome, if one did."""
+    tiny_mass: Array | None = None
+    """The log of a valid mass that is too small for a float. Read `log_valid_mass`."""
+    least_confidence: Array | None = None
+    """A lower bound, for the rows whose confidence is NaN. Read `confidence_bound`."""
 
     @classmethod
     def unchanged(cls, predictions: Predictions) -> "Outcome":
@@ -122,7 +138,7 @@ class Outcome:
             codes={name: codes[index] for name, codes in self.codes.items()},
             nodes={name: nodes[index] for name, nodes in self.nodes.items()},
             notes=tuple(Note(note.rows[index], note.source) for note in self.notes),
-            **{name: getattr(self, name)[index] for name in _COLUMNS},
+            **{name: self._column(name)[index] for name in _filled_columns(self)},
         )
 
     def __repr__(self) -> str:
@@ -157,6 +173,23 @@ class Outcome:
     @property
     def accepted(self) -> Array:
         return self.status_codes <= GENERALISED
+
+    @property
+    def confidence_bound(self) -> Array:
+        """A proven lower bound on `confidence`, and equal to it where that is known exactly.
+
+        NaN for a row that has no answer or no probabilities.
+        """
+        is_unknown = np.isnan(self.confidence)
+        return np.where(is_unknown, self._column("least_confidence"), self.confidence)
+
+    @property
+    def log_valid_mass(self) -> Array:
+        """The logarithm of `valid_mass`, which stays exact where that is too small for a float."""
+        tiny = self._column("tiny_mass")
+        with np.errstate(divide="ignore"):
+            logs = np.log(self.valid_mass)
+        return np.where(np.isnan(tiny + logs), logs, tiny)
 
     def codes_of(self, head: str) -> Array:
         """The codes of a scored or hidden head: −1 throughout if nothing solved it."""
@@ -252,7 +285,10 @@ class Outcome:
                 *(Note(patch(note.rows, nowhere[rows]), note.source) for note in self.notes),
                 *(Note(patch(nowhere, note.rows), note.source) for note in other.notes),
             ),
-            **{name: patch(getattr(self, name), getattr(other, name)) for name in _COLUMNS},
+            **{
+                name: patch(self._column(name), other._column(name))
+                for name in _filled_columns(self, other)
+            },
         )
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -266,9 +302,18 @@ class Outcome:
                 columns[title] = _transposed(by_head)
         for title in ("status", "accepted", "optimal", "fired"):
             columns[title] = getattr(self, title).tolist()
-        for title in ("confidence", "valid_mass", "score"):
+        for title in ("confidence", "confidence_bound", "valid_mass", "log_valid_mass", "score"):
             columns[title] = np.ma.masked_invalid(getattr(self, title)).tolist()
         return _transposed(columns)
+
+    def _column(self, name: str) -> Array:
+        column: Array | None = getattr(self, name)
+        return np.full(len(self), np.nan) if column is None else column
+
+
+def _filled_columns(*outcomes: Outcome) -> list[str]:
+    spare = (n for n in _SPARE_COLUMNS if any(getattr(each, n) is not None for each in outcomes))
+    return [*_COLUMNS, *spare]
 
 
 def _per_row(data: Any, what: str, rows: int) -> Array:

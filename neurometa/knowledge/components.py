@@ -14,7 +14,8 @@ from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.clauses import Clauses
-from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError, Refusal
+from neurometa.knowledge.solvers.deadlines import OutOfTimeError
+from neurometa.knowledge.solvers.oracle import Oracle, Refusal
 from neurometa.support.arrays import Array, Rows, chunks
 
 CHECK_SECONDS = 1.0
@@ -110,7 +111,7 @@ class Component:
             diagram = self.whole if is_worth_compiling else self._small
         if diagram is not None:
             for some in chunks(len(rows), self.layout.width):
-                result[rows[some]] = diagram.best(self.layout.pinned(assignment[rows[some]]))[1]
+                result[rows[some]] = diagram.has_path(self.layout.pinned(assignment[rows[some]]))
         else:
             oracle = oracle or self.oracle(self.slots[is_unknown.any(axis=0)].tolist())
             result[rows] = [

@@ -14,6 +14,8 @@ from neurometa.support.arrays import Array
 
 # Above this, whatever underflowed on the way is too small to show in a float64.
 SAFE_MASS = 1e-250
+TIE = 1e-11
+"""Log-weights this close are equal: far above rounding error, and far below what matters."""
 
 
 class Layer(NamedTuple):
@@ -54,29 +56,36 @@ class Diagram:
             np.stack([self.columns, slots, codes], axis=1),
         )
 
-    def best(self, weights: Array) -> tuple[Array, Array]:
-        """The codes of `slots` in each row's best labelling, and whether it has one."""
-        assignment = np.full((len(weights), self._width), -1, dtype=np.int32)
-        totals = kernels().best_and_mass(*self._arrays, weights, True, assignment)
+    def best(self, weights: Array, own: Array) -> tuple[Array, Array]:
+        """The codes of `slots` in each row's best labelling, and whether it has one.
+
+        A tie goes to the labelling that keeps most of the assignment `own`, and then to the first.
+        """
+        assignment = own.astype(np.int32)
+        totals = kernels().best_and_mass(*self._arrays, weights, True, assignment, TIE)
         return assignment[:, self.slots], totals[0] > -np.inf
 
-    def k_best(self, weights: Array, k: int) -> tuple[Array, Array]:
+    def k_best(self, weights: Array, own: Array, k: int) -> tuple[Array, Array]:
         """As `best`, with an axis of length k after the rows."""
-        assignments = np.full((len(weights), k, self._width), -1, dtype=np.int32)
-        totals = kernels().k_best(*self._arrays, weights, assignments)
+        assignments = np.repeat(own.astype(np.int32)[:, None], k, axis=1)
+        totals = kernels().k_best(*self._arrays, weights, assignments, TIE)
         return assignments[..., self.slots], totals > -np.inf
+
+    def has_path(self, weights: Array) -> Array:
+        """Whether each row has a valid labelling that its weights allow."""
+        return np.asarray(self._totals(weights, in_logs=True)[0] > -np.inf)
 
     def repair(self, probs: Array, assignment: Array) -> Array:
         """From plain probabilities, write each row's best labelling into an int32 assignment.
 
         Returns its probability and that of all valid labellings. Trust neither below `SAFE_MASS`.
         """
-        totals: Array = kernels().best_and_mass(*self._arrays, probs, False, assignment)
+        totals: Array = kernels().best_and_mass(*self._arrays, probs, False, assignment, TIE)
         return totals
 
     def log_mass(self, weights: Array, probs: Array) -> Array:
         """The log of the total weight of all valid labellings. `probs` is `exp(weights)`."""
-        mass = self.repair(probs, np.full((len(probs), self._width), -1, dtype=np.int32))[1]
+        mass = self._totals(probs, in_logs=False)[1]
         result = np.log(np.maximum(mass, SAFE_MASS))
         is_tiny = mass < SAFE_MASS
         if is_tiny.any():
@@ -88,6 +97,10 @@ class Diagram:
         totals, shares = kernels().forward_backward(*self._arrays, weights)
         shares[np.isneginf(totals)] = np.nan
         return np.asarray(shares)
+
+    def _totals(self, weights: Array, in_logs: bool) -> Array:
+        no_rows = np.empty((0, self._width), dtype=np.int32)
+        return np.asarray(kernels().best_and_mass(*self._arrays, weights, in_logs, no_rows, TIE))
 
 
 @cache

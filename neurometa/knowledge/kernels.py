@@ -19,8 +19,6 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Rows go through each edge together, so that the innermost loop is vectorised.
 _BLOCK = 64
-# Far above rounding error, and far below any difference that matters.
-_TIE_BREAK = 2.0**-42
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -48,12 +46,19 @@ def _compiled(function: Kernel) -> Kernel:
 
 @_compiled
 def best_and_mass(
-    edges: Array, first: Array, reads: Array, weights: Array, in_logs: bool, assignment: Array
+    edges: Array,
+    first: Array,
+    reads: Array,
+    weights: Array,
+    in_logs: bool,
+    assignment: Array,
+    tie: float,
 ) -> Array:
     """(2, rows): the weight of each row's heaviest path, and unless `in_logs`, that of all paths.
 
-    The path's codes replace those in `assignment`, which win any tie. A row with no possible path
-    is left as it is. Plain probabilities are several times faster than logs, but can underflow.
+    The path's codes replace those in `assignment`, which may have no rows. Ties fall as in
+    `_heaviest_paths`, and a row with no possible path is left as it is. Plain probabilities are
+    several times faster than logs, but can underflow.
     """
     source, column = edges[0], edges[1]
     rows, nodes, size = len(weights), len(first) - 1, max(1, min(_BLOCK, len(weights)))
@@ -63,18 +68,13 @@ def best_and_mass(
     best, mass = np.empty((nodes, size)), np.empty((nodes, size))
     # Two rows take turns: a maximum in place becomes a masked store, which is slow.
     top, total, is_reached = np.empty((2, size)), np.empty(size), np.empty(nodes, np.bool_)
+    path = np.empty(assignment.shape[1], np.int64)
     for start in range(0, rows, size):
         for at in range(len(reads)):
-            place, slot, code = reads[at, 0], reads[at, 1], reads[at, 2]
-            highest = zero
+            place, highest = reads[at, 0], zero
             for row in range(size):
-                actual = min(start + row, rows - 1)
-                weight, favour = (
-                    weights[actual, place],
-                    _TIE_BREAK * (assignment[actual, slot] == code),
-                )
-                steps[at, row] = weight + favour if in_logs else weight * (1 + favour)
-                highest = max(highest, weight)
+                steps[at, row] = weights[min(start + row, rows - 1), place]
+                highest = max(highest, steps[at, row])
             is_used[at] = highest > zero
 
         for row in range(size):
@@ -102,14 +102,41 @@ def best_and_mass(
         for row in range(min(size, rows - start)):
             node = nodes - 1
             totals[0, start + row], totals[1, start + row] = best[node, row], mass[node, row]
-            while node and best[node, row] > zero:
+            if not len(assignment) or best[node, row] == zero:
+                continue
+            length, ways = 0, 1
+            while node and ways == 1:
+                least = best[node, row] - tie if in_logs else best[node, row] * (1 - tie)
+                ways, via = 0, 0
                 for e in range(first[node], first[node + 1]):
                     so_far, weight = best[source[e], row], steps[column[e], row]
-                    if (so_far + weight if in_logs else so_far * weight) == best[node, row]:
-                        break
-                assignment[start + row, reads[column[e], 1]] = reads[column[e], 2]
-                node = source[e]
+                    if (so_far + weight if in_logs else so_far * weight) >= least:
+                        ways, via = ways + 1, e
+                path[length], node, length = column[via], source[via], length + 1
+            if ways == 1:
+                for read in path[:length]:
+                    assignment[start + row, reads[read, 1]] = reads[read, 2]
+            else:
+                level = _best_edges(edges, first, best[:, row], steps[:, row], in_logs, tie)
+                own = assignment[start + row : start + row + 1]
+                _heaviest_paths(edges, first, reads, level, own, tie)
     return totals
+
+
+@_compiled
+def _best_edges(
+    edges: Array, first: Array, best: Array, steps: Array, in_logs: bool, tie: float
+) -> Array:
+    """A log-weight for each edge: 0 if it lies on one of the heaviest paths, or else −∞."""
+    level, is_on_path = np.full(edges.shape[1], -np.inf), np.zeros(len(best), np.bool_)
+    is_on_path[-1] = True
+    for node in range(len(best) - 1, 0, -1):
+        least = best[node] - tie if in_logs else best[node] * (1 - tie)
+        for e in range(first[node], first[node + 1] if is_on_path[node] else 0):
+            so_far, weight = best[edges[0, e]], steps[edges[1, e]]
+            if (so_far + weight if in_logs else so_far * weight) >= least:
+                level[e], is_on_path[edges[0, e]] = 0.0, True
+    return level
 
 
 @_compiled
@@ -161,32 +188,69 @@ def forward_backward(
 
 
 @_compiled
-def k_best(edges: Array, first: Array, reads: Array, weights: Array, assignments: Array) -> Array:
+def k_best(
+    edges: Array, first: Array, reads: Array, weights: Array, assignments: Array, tie: float
+) -> Array:
     """The log-weights of each row's k heaviest paths, whose codes go in (rows, k, slots)."""
-    source, column = edges[0], edges[1]
-    nodes, k = len(first) - 1, assignments.shape[1]
-    totals = np.empty((len(weights), k))
-    via, via_rank = np.empty((nodes, k), np.int64), np.empty((nodes, k), np.int64)
+    totals, steps = np.empty(assignments.shape[:2]), np.empty(edges.shape[1])
     for row in range(len(weights)):
-        best = np.full((nodes, k), -np.inf)
-        best[0, 0] = 0.0
-        for node in range(1, nodes):
-            for e in range(first[node], first[node + 1]):
-                for rank in range(k):
-                    offer = best[source[e], rank] + weights[row, reads[column[e], 0]]
-                    if offer <= best[node, k - 1]:
-                        break
-                    at = k - 1
-                    while at and best[node, at - 1] < offer:
-                        best[node, at], via[node, at] = best[node, at - 1], via[node, at - 1]
-                        via_rank[node, at] = via_rank[node, at - 1]
-                        at -= 1
-                    best[node, at], via[node, at], via_rank[node, at] = offer, e, rank
-        for place in range(k):
-            node, rank = nodes - 1, place
-            totals[row, place] = best[node, rank]
-            while node and best[node, rank] > -np.inf:
-                e = via[node, rank]
-                assignments[row, place, reads[column[e], 1]] = reads[column[e], 2]
-                node, rank = source[e], via_rank[node, rank]
+        for e in range(len(steps)):
+            steps[e] = weights[row, reads[edges[1, e], 0]]
+        found = _heaviest_paths(edges, first, reads, steps, assignments[row], tie)
+        for place in range(len(found)):
+            totals[row, place] = found[place]
     return totals
+
+
+@_compiled
+def _heaviest_paths(
+    edges: Array, first: Array, reads: Array, steps: Array, assignments: Array, tie: float
+) -> Array:
+    """The log-weights of one row's k heaviest paths, from a log-weight for each edge.
+
+    Their codes replace the row's own, which each of the (k, slots) assignments holds. Of paths
+    within `tie`, the one that changes fewer comes first, and then the one whose codes sort first.
+    """
+    source, column = edges[0], edges[1]
+    nodes, k = len(first) - 1, len(assignments)
+    best, changes = np.full((nodes, k), -np.inf), np.zeros((nodes, k), np.int64)
+    via, via_rank = np.empty((nodes, k), np.int64), np.empty((nodes, k), np.int64)
+    best[0, 0] = 0.0
+    for node in range(1, nodes):
+        for e in range(first[node], first[node + 1]):
+            for rank in range(k if steps[e] > -np.inf else 0):
+                offer, at = best[source[e], rank] + steps[e], k
+                own = assignments[0, reads[column[e], 1]]
+                count = changes[source[e], rank] + (0 <= own != reads[column[e], 2])
+                while at and offer > -np.inf and offer >= best[node, at - 1] - tie:
+                    if offer <= best[node, at - 1] + tie:
+                        # Walk both paths back until they meet, for the first slot that differs.
+                        mine, other = (e, rank), (via[node, at - 1], via_rank[node, at - 1])
+                        lead, slot = count - changes[node, at - 1], assignments.shape[1]
+                        while count == changes[node, at - 1]:
+                            a, b = column[mine[0]], column[other[0]]
+                            if a != b and reads[a, 1] < slot:
+                                lead, slot = reads[a, 2] - reads[b, 2], reads[a, 1]
+                            here, there = (source[mine[0]], mine[1]), (source[other[0]], other[1])
+                            if here == there:
+                                break
+                            mine, other = (via[here], via_rank[here]), (via[there], via_rank[there])
+                        if lead >= 0:
+                            break
+                    at -= 1
+                if at == k:
+                    break
+                for later in range(k - 1, at, -1):
+                    best[node, later] = best[node, later - 1]
+                    changes[node, later] = changes[node, later - 1]
+                    via[node, later] = via[node, later - 1]
+                    via_rank[node, later] = via_rank[node, later - 1]
+                best[node, at], changes[node, at] = offer, count
+                via[node, at], via_rank[node, at] = e, rank
+    for place in range(k):
+        node, rank = nodes - 1, place
+        while node and best[node, rank] > -np.inf:
+            e = via[node, rank]
+            assignments[place, reads[column[e], 1]] = reads[column[e], 2]
+            node, rank = source[e], via_rank[node, rank]
+    return best[nodes - 1]

@@ -8,6 +8,9 @@ from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 
+SOFT = "soft rules"
+"""A head of the layout with a boolean slot for each soft rule: whether it is obeyed."""
+
 
 class Layout:
     """An *assignment* is (rows, slots) of codes, negative where unknown.
@@ -33,6 +36,9 @@ class Layout:
             start += head.size
         kinds = np.array([head.kind for head in self.owners])
         self.is_scored, self.is_given = kinds == "scored", kinds == "given"
+        self.is_label = self.is_scored.copy()
+        """The slots of the model's own heads, as opposed to those of the soft rules."""
+        self.is_label[self.slots.get(SOFT, slice(0))] = False
         self.has_given = bool(self.is_given.any())
         self.is_all_scored = bool(self.is_scored.all())
         self.is_hidden = kinds == "hidden"

@@ -10,13 +10,12 @@ from neurometa.core.evidence import assignment_of, weights_of
 from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT
 from neurometa.core.predictions import Predictions
 from neurometa.knowledge.components import Component
+from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.grounding import SOFT, Grounding
 from neurometa.knowledge.heads import UNDECLARED
+from neurometa.reasoners.engines.mass_bounds import MassBounds
 from neurometa.reasoners.engines.ranking import Engine, Ranked, diagram_for, rank
 from neurometa.support.arrays import Array, flat
-
-# Added to the model's own labels, so that they win ties.
-_TIE_BREAK = 1e-11
 
 
 class Answers(NamedTuple):
@@ -37,9 +36,11 @@ class Batch:
         prices: Mapping[str, float],
         engine: Engine,
         time_limit: float,
+        bound_work: int = 0,
     ) -> None:
         self.grounding, self.layout = grounding, grounding.layout
-        self._engine, self._time_limit = engine, time_limit
+        self._engine, self._time_limit, self._bound_work = engine, time_limit, bound_work
+        self._bounds: Array | None = None
         self.own = assignment_of(predictions, grounding)
         self.weights = weights_of(predictions, grounding, self.own)
         if grounding.soft:
@@ -56,7 +57,7 @@ class Batch:
             trusted = np.zeros(self.own.shape, dtype=bool)
             for name, mask in suspect.items():
                 trusted[:, self.layout.slots[name]] = ~flat(mask)
-        held = self._favoured if trusted is None else self._holding(trusted)
+        held = self.weights if trusted is None else self._holding(trusted)
         for component in self.grounding.repair_components:
             found = self._rank(component, held)
             if trusted is not None:
@@ -84,14 +85,18 @@ class Batch:
         rows = np.arange(len(self.own))[:, None]
         answers = np.repeat(self._start()[0][:, None], k, axis=1)
         totals = np.where(np.arange(k) == 0, 0.0, -np.inf) + np.zeros(rows.shape)
+        changes = np.zeros(totals.shape, dtype=int)
         proven, failure = np.ones(len(rows), dtype=bool), np.full(len(rows), INFEASIBLE)
         for slots, found in self._lists(k):
             columns = self.layout.offsets[slots] + found.codes.clip(0)
-            steps = self._favoured[rows[..., None], columns].sum(axis=2)
+            steps = self.weights[rows[..., None], columns].sum(axis=2)
             steps[found.status != KEPT] = -np.inf
+            edits = ((found.codes != self.own[:, None, slots]) & self.is_labelled[slots]).sum(2)
             pairs = flat(totals[:, :, None] + steps[:, None])
-            order = np.argsort(-pairs, axis=1, kind="stable")[:, :k]
-            totals, answers = pairs[rows, order], answers[rows, order // k]
+            edits = flat(changes[:, :, None] + edits[:, None])
+            order = _ranking(pairs, edits)[:, :k]
+            totals, changes = pairs[rows, order], edits[rows, order]
+            answers = answers[rows, order // k]
             answers[:, :, slots] = found.codes[rows, order % k]
             failure = np.maximum(failure, found.status.max(axis=1))
             proven &= found.proven.all(axis=1) & (failure == INFEASIBLE)
@@ -112,9 +117,17 @@ class Batch:
         return self._log_mass(self.grounding.components(self.grounding.hard))
 
     def least_valid_mass(self, answers: Answers) -> Array:
-        """The valid mass, or where that is not known, the answer's own share of it."""
+        """The valid mass, or where that is not known, a lower bound on it."""
         exact = self.log_valid_mass
-        return np.asarray(np.exp(np.where(np.isnan(exact), answers.log_weight, exact)))
+        if np.isnan(exact).any():
+            exact = np.where(np.isnan(exact), self._mass_bounds(answers)[0], exact)
+        return np.asarray(np.exp(exact))
+
+    def least_confidence(self, answers: Answers) -> Array:
+        """A lower bound on the posterior of the answers, where that is not known exactly."""
+        is_open = np.isnan(self.log_normaliser) & (answers.status == KEPT)
+        most = self._mass_bounds(answers)[1] if is_open.any() else np.nan
+        return np.asarray(np.exp(np.where(is_open, answers.log_weight - most, np.nan)))
 
     def marginals(self) -> Array:
         """The posterior probability of each column. NaN where it is not known exactly."""
@@ -145,21 +158,39 @@ class Batch:
         is_changed = ((found.codes[:, 0] != own) & (own >= 0)).any(axis=1)
         found.proven[is_held & is_changed] = False
         if len(stuck):
-            found.put(stuck, self._rank(component, self._favoured, stuck))
+            found.put(stuck, self._rank(component, self.weights, stuck))
 
     def _lists(self, k: int) -> list[tuple[Array, Ranked]]:
         """Each component's ranking, and that of each scored slot that no rule binds."""
         lists = [
-            (component.slots, self._rank(component, self._favoured, k=k))
+            (component.slots, self._distinct(component, k))
             for component in self.grounding.repair_components
         ]
         for slot in self.grounding.free_slots.tolist():
             first, last = self.layout.offsets[slot : slot + 2]
-            order = np.argsort(-self._favoured[:, first:last], kind="stable")[:, :k]
+            is_changed = np.arange(last - first) != self.own[:, [slot]]
+            order = _ranking(self.weights[:, first:last], is_changed)[:, :k]
             found = Ranked.empty(len(order), k, 1)
             found.status[:, : order.shape[1]], found.codes[:, : order.shape[1], 0] = KEPT, order
             lists.append((np.array([slot]), found))
         return lists
+
+    def _distinct(self, component: Component, k: int) -> Ranked:
+        """The k best. An unknown slot lets a labelling both obey a soft rule and, later, not."""
+        is_label = self.is_labelled[component.slots]
+        found, asked = self._rank(component, self.weights, k=k), k
+        if is_label.sum() == len(component.scored) or not np.any(self._counts_twice):
+            return found
+        while True:
+            same = found.codes[:, :, None, is_label] == found.codes[:, None, :, is_label]
+            is_repeat = np.tril(same.all(axis=3), -1).any(axis=2) & (found.status == KEPT)
+            if not ((found.status[:, -1] == KEPT) & (asked - is_repeat.sum(axis=1) < k)).any():
+                break
+            asked *= 2
+            found = self._rank(component, self.weights, k=asked)
+        found.status[:] = np.where(is_repeat, found.status[:, -1:], found.status)
+        order = np.argsort(is_repeat, axis=1, kind="stable")[:, :k]
+        return Ranked(*(each[np.arange(len(order))[:, None], order] for each in found))
 
     def _finished(self, answer: Array, status: Array, optimal: Array) -> Answers:
         is_lost = status != KEPT
@@ -173,7 +204,7 @@ class Batch:
         return Answers(answer, status, optimal & (status == KEPT), log_weight)
 
     def _holding(self, trusted: Array) -> Array:
-        return np.asarray(self._favoured + self.layout.pinned(np.where(trusted, self.own, -1)))
+        return np.asarray(self.weights + self.layout.pinned(np.where(trusted, self.own, -1)))
 
     def _log_mass(self, components: list[Component]) -> Array:
         total = np.zeros(len(self.own))
@@ -185,12 +216,31 @@ class Batch:
                     total[rows] = np.nan
         return total
 
+    def _mass_bounds(self, answers: Answers) -> Array:
+        """In logs, the least valid mass and the most total weight, from the first answers asked."""
+        if self._bounds is not None:
+            return self._bounds
+        is_found = answers.status == KEPT
+        bounds = self._bounds = np.where(is_found, np.zeros((2, 1)), np.nan)
+        for component in self.grounding.repair_components:
+            for missing, some in component.by_missing(self.own):
+                rows = np.arange(len(self.own))[some][is_found[some]]
+                found, weights = answers.assignment[rows], self.weights[rows]
+                if diagram := diagram_for(component, missing, self._engine):
+                    mass = diagram.log_mass(weights, self._probs[rows])
+                    labels = component.slots[self.is_labelled[component.slots]]
+                    columns = self.layout.offsets[labels] + found[:, labels]
+                    share = np.take_along_axis(weights, columns, axis=1).sum(axis=1)
+                    is_hard = len(labels) == len(component.scored)
+                    bounds[:, rows] += [mass if is_hard else share, np.minimum(mass, 0)]
+                elif len(rows):
+                    limits = MassBounds(component, missing, self._bound_work, self._time_limit)
+                    bounds[:, rows] += np.array(list(map(limits.of, found, weights))).T
+        return bounds
+
     @property
     def is_labelled(self) -> Array:
-        """The slots of the model's own heads, as opposed to those of the soft rules."""
-        is_labelled: Array = self.layout.is_scored.copy()
-        is_labelled[self.layout.slots.get(SOFT, slice(0))] = False
-        return is_labelled
+        return self.layout.is_label
 
     @property
     def _counts_twice(self) -> Array | bool:
@@ -203,12 +253,15 @@ class Batch:
     def _probs(self) -> Array:
         return np.asarray(np.exp(self.weights))
 
-    @cached_property
-    def _favoured(self) -> Array:
-        weights = self.weights.copy()
-        columns = self.layout.offsets[:-1] + np.maximum(self.own, 0)
-        weights[np.arange(len(weights))[:, None], columns] += _TIE_BREAK
-        return weights
+
+def _ranking(weights: Array, changes: Array) -> Array:
+    """Each row's positions by falling weight. Ties go to fewer changes, and then by position."""
+    order = np.argsort(-weights, axis=1, kind="stable")
+    ordered = np.take_along_axis(weights, order, axis=1)
+    places = np.zeros(order.shape, dtype=int)
+    drops = np.cumsum(ordered[:, 1:] < ordered[:, :-1] - TIE, axis=1)
+    np.put_along_axis(places, order[:, 1:], drops, axis=1)
+    return np.lexsort((changes, places))
 
 
 def _worse(status: Array, other: Array) -> Array:

@@ -14,15 +14,20 @@ from neurometa.reasoners.engines.direct import solve_directly
 from neurometa.reasoners.engines.ranking import Engine
 from neurometa.support.arrays import Array
 
+# Below this, a float64 loses digits.
+_LOG_TINY = -700.0
+
 
 class Solved(NamedTuple):
     """The fields of an outcome, without the predictions, which a worker need not send back."""
 
     codes: Mapping[str, Array]
-    status: Array
+    status_codes: Array
     confidence: Array
     valid_mass: Array
     optimal: Array
+    tiny_mass: Array
+    least_confidence: Array
 
     @classmethod
     def joined(cls, pieces: Sequence["Solved"]) -> "Solved":
@@ -38,12 +43,13 @@ class Solver(NamedTuple):
     time_limit: float
     min_mass: float
     weights: Mapping[str, float] | None
+    bound_work: int = 0
 
     def batch(self, predictions: Predictions) -> Batch:
         grounding = grounding_of(predictions)
         rules = grounding.knowledge.rules
         prices = self.weights or {name: rules[name].weight or 0 for name in grounding.soft}
-        return Batch(predictions, grounding, prices, self.engine, self.time_limit)
+        return Batch(predictions, grounding, prices, self.engine, self.time_limit, self.bound_work)
 
     def repair(self, predictions: Predictions, masks: Mapping[str, Array] | None) -> list[Solved]:
         if masks is None and not self.min_mass and (solved := self._direct(predictions, False)):
@@ -57,10 +63,12 @@ class Solver(NamedTuple):
         batch = self.batch(predictions)
         answers = batch.as_it_stands()
         solved = _solved(predictions, batch, answers)
-        solved.confidence[(answers.status == INFEASIBLE) & (solved.valid_mass > 0)] = 0
+        is_broken = (answers.status == INFEASIBLE) & (not _is_bare(predictions))
+        solved.confidence[is_broken & (batch.log_valid_mass > -np.inf)] = 0
+        solved.least_confidence[is_broken & np.isnan(batch.log_valid_mass)] = 0
         # Only an undeclared given value makes such a row abstain.
-        status = np.where(solved.status == ABSTAINED, solved.status, KEPT)
-        return [solved._replace(status=status)]
+        status = np.where(solved.status_codes == ABSTAINED, ABSTAINED, KEPT)
+        return [solved._replace(status_codes=status.astype(np.int8))]
 
     def k_best(self, predictions: Predictions, _: None, k: int) -> list[Solved]:
         batch = self.batch(predictions)
@@ -72,7 +80,9 @@ class Solver(NamedTuple):
         if not grounding.flags and not self.min_mass:
             return answers
         is_found = answers.status == KEPT
-        abstains = is_found & (batch.least_valid_mass(answers) < self.min_mass)
+        abstains = np.zeros_like(is_found)
+        if self.min_mass:
+            abstains = is_found & (batch.least_valid_mass(answers) < self.min_mass)
         if grounding.flags:
             abstains |= ~grounding.holds(grounding.flags, batch.own)
             repaired = np.where(batch.own < 0, batch.own, answers.assignment)[is_found]
@@ -89,9 +99,10 @@ class Solver(NamedTuple):
             return None
         codes, status = _codes(grounding, found.assignment), found.is_changed.astype(np.int8)
         confidence, valid_mass = found.confidence, found.valid_mass
+        unknown = np.full(len(status), np.nan)
         if _is_bare(predictions):
-            confidence, valid_mass = np.full((2, len(status)), np.nan)
-        return Solved(codes, status, confidence, valid_mass, found.confidence > 0)
+            confidence, valid_mass = unknown.copy(), unknown.copy()
+        return Solved(codes, status, confidence, valid_mass, found.optimal, unknown, unknown)
 
 
 def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
@@ -107,6 +118,8 @@ def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
         np.exp(np.minimum(log_posterior + unknown, 0)),
         np.exp(np.minimum(batch.log_valid_mass + unknown, 0)),
         answers.optimal,
+        np.where(batch.log_valid_mass + unknown < _LOG_TINY, batch.log_valid_mass, np.nan),
+        np.full(len(is_found), np.nan) if unknown else batch.least_confidence(answers),
     )
 
 

@@ -3,15 +3,22 @@
 import heapq
 import math
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.layout import Layout
-from neurometa.knowledge.solvers.oracle import Oracle, Refusal, time_left
+from neurometa.knowledge.solvers.deadlines import time_left
+from neurometa.knowledge.solvers.oracle import Oracle, Refusal
+from neurometa.reasoners.engines.ties import precedence
 from neurometa.support.arrays import Array
 
 # A kept core answers about this many readings for the price of one call to the oracle.
 _READINGS_PER_CALL = 10
+
+Node: TypeAlias = tuple[tuple[tuple[int, int], ...], int]
+"""The slots that are moved, each with its rank, and a bit for each slot that is pinned."""
 
 
 class OutOfCallsError(Exception):
@@ -30,13 +37,12 @@ def search(
 
     A node moves some slots down their lists of classes, and pins others. Its children split the
     readings that escape its conflict: the first moves the core's first slot, the second pins that
-    and moves the second, and so on. No reading is met twice, and ties fall in a fixed order.
+    and moves the second, and so on. No reading is met twice, and no child precedes its parent.
     """
     options = _Options(own, weights, layout)
     cores: list[list[tuple[int, int]]] = []
-    queue: list[tuple[float, int, tuple[tuple[int, int], ...], int]] = [(0.0, 0, (), 0)]
-    while queue:
-        _, depth, moved, pinned = heapq.heappop(queue)
+    queue: list[tuple[float, Node]] = [(0.0, ((), 0))]
+    for moved, pinned in _in_order(queue, options, layout):
         reading = {**own, **{slot: options[slot][rank][1] for slot, rank in moved}}
         known = next((c for c in cores if all(reading[slot] == code for slot, code in c)), None)
         calls -= 1 if known is None else 1 / _READINGS_PER_CALL
@@ -59,7 +65,7 @@ def search(
             if not pinned >> slot & 1 and rank < len(options[slot]):
                 child = tuple(sorted({**ranks, slot: rank}.items()))
                 regret = math.fsum(options[each][at][0] for each, at in child)
-                heapq.heappush(queue, (regret, depth + 1, child, pinned))
+                heapq.heappush(queue, (regret, (child, pinned)))
             pinned |= 1 << slot
 
 
@@ -67,12 +73,12 @@ class _Options(dict[int, list[tuple[float, int]]]):
     """For each slot, once asked, its possible classes as (regret, code), the own one first."""
 
     def __init__(self, own: Mapping[int, int], weights: Array, layout: Layout) -> None:
-        self._own, self._weights, self._offsets = own, weights, layout.offsets
+        self.own, self._weights, self._offsets = own, weights, layout.offsets
 
     def __missing__(self, slot: int) -> list[tuple[float, int]]:
         weights, own = (
             self._weights[self._offsets[slot] : self._offsets[slot + 1]].tolist(),
-            self._own[slot],
+            self.own[slot],
         )
         rivals = [
             (weights[own] - w, code)
@@ -81,3 +87,17 @@ class _Options(dict[int, list[tuple[float, int]]]):
         ]
         self[slot] = [(0.0, own), *sorted(rivals)]
         return self[slot]
+
+
+def _in_order(queue: list[tuple[float, Node]], options: _Options, layout: Layout) -> Iterator[Node]:
+    """Empty a heap of nodes by regret, which grows meanwhile. Ties go by their precedence."""
+    tied: list[tuple[Any, Node]] = []
+    level = 0.0
+    while queue or tied:
+        if not tied:
+            level = queue[0][0] + TIE
+        while queue and queue[0][0] <= level:
+            node = heapq.heappop(queue)[1]
+            changes = {s: options[s][rank][1] for s, rank in node[0] if layout.is_label[s]}
+            heapq.heappush(tied, (precedence(changes, options.own), node))
+        yield heapq.heappop(tied)[1]

@@ -21,6 +21,7 @@ class Direct(NamedTuple):
     is_changed: Array
     confidence: Array
     valid_mass: Array
+    optimal: Array
 
 
 def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -> Direct | None:
@@ -43,10 +44,11 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
         best *= np.take_along_axis(probs, grounding.layout.offsets[free] + own[:, free], 1).prod(
             axis=1
         )
+    optimal = ~is_changed if keep else np.ones(len(own), dtype=bool)
     if keep:
         # The own labels are the argmax, so they are valid just when they are the best.
         answer, best[is_changed] = own, 0
         is_changed[:] = False
     elif np.count_nonzero(is_changed):
         grounding.verify(answer)
-    return Direct(answer, is_changed, best / mass, np.minimum(mass, 1.0))
+    return Direct(answer, is_changed, best / mass, np.minimum(mass, 1.0), optimal)

@@ -1,6 +1,7 @@
 """A component as an integer program, for HiGHS through scipy."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
@@ -8,7 +9,7 @@ from scipy.sparse import csr_array
 
 from neurometa.errors import NeurometaError
 from neurometa.knowledge.components import Component
-from neurometa.knowledge.solvers.oracle import OutOfTimeError, time_left
+from neurometa.knowledge.solvers.deadlines import OutOfTimeError, supervised, time_left
 from neurometa.reasoners.engines.optimiser import Cut
 from neurometa.support.arrays import Array
 
@@ -64,13 +65,15 @@ class Highs:
             )
             for cut in cuts
         ]
-        result = milp(
+        solve = partial(
+            milp,
             costs,
             constraints=[self._rules, self._constraint(excluded)] if cuts else self._rules,
             integrality=1,
             bounds=Bounds(self._lower, upper),
             options={"time_limit": time_left(deadline), "mip_rel_gap": 0},
         )
+        result = supervised(solve, deadline)
         if result.status == _INFEASIBLE:
             return None
         if result.status not in (_OPTIMAL, _LIMIT):

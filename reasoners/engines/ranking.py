@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,7 +16,8 @@ from neurometa.errors import InputError, LimitError
 from neurometa.knowledge.compiler.translation import MAX_CELLS
 from neurometa.knowledge.components import Component
 from neurometa.knowledge.diagram import Diagram
-from neurometa.knowledge.solvers.oracle import Oracle, OutOfTimeError
+from neurometa.knowledge.solvers.deadlines import OutOfTimeError
+from neurometa.knowledge.solvers.oracle import Oracle, reading_of
 from neurometa.reasoners.engines.conflict_search import OutOfCallsError, search
 from neurometa.reasoners.engines.optimiser import Optimiser, optimise
 from neurometa.support.arrays import Array
@@ -69,23 +71,24 @@ def rank(
                 own[rows], weights[rows], k
             )
         else:
-            found = _by_diagram(component, diagram, weights[rows], k)
+            found = _by_diagram(component, diagram, own[rows], weights[rows], k)
         ranked.put(rows, found)
     return ranked
 
 
-def _by_diagram(component: Component, diagram: Diagram, weights: Array, k: int) -> Ranked:
-    codes, found = diagram.best(weights) if k == 1 else diagram.k_best(weights, k)
+def _by_diagram(
+    component: Component, diagram: Diagram, own: Array, weights: Array, k: int
+) -> Ranked:
+    labels = np.where(component.layout.is_label, own, -1)
+    codes, found = diagram.best(weights, labels) if k == 1 else diagram.k_best(weights, labels, k)
     slots = diagram.slots
     if len(slots) < len(component.slots):
-        # Any path through the whole diagram that agrees with the labelling gives the open slots.
+        # The first path of the whole diagram that agrees with the labelling fills the open slots.
         assert component.whole is not None
         assignment = np.full((len(weights) * k, len(component.layout.owners)), -1)
         assignment[:, slots] = codes.reshape(len(assignment), len(slots))
-        codes, slots = (
-            component.whole.best(component.layout.pinned(assignment))[0],
-            component.whole.slots,
-        )
+        codes = component.whole.best(component.layout.pinned(assignment), assignment)[0]
+        slots = component.whole.slots
     status = np.where(found, KEPT, INFEASIBLE).reshape(len(weights), k)
     return Ranked(
         status,
@@ -112,7 +115,7 @@ class _RowByRow:
             ranked.status[is_settled], ranked.codes[is_settled, 0] = KEPT, own[is_settled][:, slots]
         observed = [slot for slot in slots.tolist() if slot not in self._unknown]
         for row in np.flatnonzero(~is_settled).tolist():
-            reading = dict(zip(observed, own[row, observed].tolist(), strict=True))
+            reading = reading_of(own[row], observed)
             place = 0
             try:
                 for assignment, is_proven in islice(self._assignments(reading, weights[row]), k):
@@ -133,7 +136,7 @@ class _RowByRow:
                     reading, weights, self.component.layout, oracle, deadline, calls
                 ):
                     found.append(assignment)
-                    yield assignment, True
+                    yield self._completed(assignment, reading, deadline), True
                 return
             except OutOfCallsError:
                 pass
@@ -141,9 +144,18 @@ class _RowByRow:
         optimiser = self._optimiser
         # Loading a solver is not the row's doing.
         deadline += time.monotonic() - started
-        yield from optimise(
-            self.component, list(reading), weights, optimiser, oracle, deadline, found
-        )
+        for assignment, is_proven in optimise(
+            self.component, reading, weights, optimiser, oracle, deadline, found
+        ):
+            yield self._completed(assignment, reading, deadline), is_proven
+
+    def _completed(self, assignment: Array, own: dict[int, int], deadline: float) -> Array:
+        """With the hidden slots as a diagram would fill them, if there is the time."""
+        if self._unknown:
+            reading = reading_of(assignment, list(own))
+            with suppress(OutOfTimeError):
+                return self._oracle.first_completion(reading, assignment, deadline)
+        return assignment
 
     @cached_property
     def _unknown(self) -> frozenset[int]:

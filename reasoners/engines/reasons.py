@@ -47,9 +47,7 @@ def reason_for(
     if batch.least_valid_mass(answer)[0] >= solver.min_mass:
         return replace(reason, text="its repair breaks a flagging rule")
     measure = (
-        "its best labelling's probability"
-        if np.isnan(batch.log_valid_mass[0])
-        else "its valid mass"
+        "the bound on its valid mass" if np.isnan(batch.log_valid_mass[0]) else "its valid mass"
     )
     return replace(reason, text=f"{measure} is below {solver.min_mass:g}")
 

@@ -1,9 +1,9 @@
 """An incremental solver that says whether a reading of some slots can be completed, or why not."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
 from neurometa.support.arrays import Array
 
-
-class OutOfTimeError(Exception):
-    """A row's deadline has passed."""
+Reading: TypeAlias = Mapping[int, int]
+"""The codes of some slots."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +26,14 @@ class Refusal:
     rivals: tuple[Array, ...] = ()
 
 
-def time_left(deadline: float) -> float:
-    left = deadline - time.monotonic()
-    if left <= 0:
-        raise OutOfTimeError
-    return left
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Asks for an assignment that extends `reading`, keeps `within` and extends no `unlike`."""
+
+    reading: Reading
+    unlike: Sequence[Reading] = ()
+    within: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """For some slots, the codes that they may take."""
 
 
 class Oracle(ABC):
@@ -45,38 +47,69 @@ class Oracle(ABC):
         )
         self._unique = self._slots[layout.is_unique[self._slots]]
 
-    def check(
-        self, reading: Mapping[int, int], deadline: float, unique: bool = True
-    ) -> Array | Refusal:
+    def check(self, reading: Reading, deadline: float, unique: bool = True) -> Array | Refusal:
         """An assignment of all slots that extends the reading, or a refusal."""
-        found = self._complete(reading, None, deadline)
-        if isinstance(found, Refusal) or not unique or not len(self._unique):
+        found = self.complete(Query(reading), deadline)
+        if isinstance(found, Refusal) or not unique:
             return found
-        other = self._complete(reading, found, deadline)
-        return found if isinstance(other, Refusal) else Refusal(reading.keys(), (found, other))
+        other = self.rival(reading, found, deadline)
+        return found if other is None else Refusal(reading.keys(), (found, other))
 
-    def _complete(
-        self, reading: Mapping[int, int], unlike: Array | None, deadline: float
-    ) -> Array | Refusal:
-        while True:
-            codes = self._solve(reading, unlike, deadline)
-            if isinstance(codes, Refusal):
-                return codes
-            assignment = np.full(len(self._layout.owners), -1)
-            assignment[self._slots] = codes
+    def rival(self, reading: Reading, found: Array, deadline: float) -> Array | None:
+        """A completion of the reading that differs from `found` in a slot that is to be unique."""
+        if not len(self._unique):
+            return None
+        other = self.complete(Query(reading, [reading_of(found, self._unique)]), deadline)
+        return None if isinstance(other, Refusal) else other
+
+    def complete(self, query: Query, deadline: float) -> Array | Refusal:
+        """An assignment that meets the query and all conditions, unique or not."""
+        while not isinstance(assignment := self.propose(query, deadline), Refusal):
             broken = next((c for c in self._unencoded if not c.evaluate(assignment[None])[0]), None)
             if broken is None:
-                return assignment
-            if broken.slots <= reading.keys():
+                break
+            if broken.slots <= query.reading.keys():
                 return Refusal(broken.slots)
             self._exclude({slot: int(assignment[slot]) for slot in broken.slots})
+        return assignment
+
+    def propose(self, query: Query, deadline: float) -> Array | Refusal:
+        """As `complete`, in one call to the solver, and so heedless of unencoded conditions."""
+        codes = self._solve(query, deadline)
+        if isinstance(codes, Refusal):
+            return codes
+        assignment = np.full(len(self._layout.owners), -1)
+        assignment[self._slots] = codes
+        return assignment
+
+    def first_completion(self, reading: Reading, found: Array, deadline: float) -> Array:
+        """Of a valid reading's completions, such as `found`, the first by slots and classes."""
+        is_free = ~self._layout.is_unique[self._slots]
+        slots = [slot for slot in self._slots[is_free].tolist() if slot not in reading]
+        if not slots or not self._layout.is_hidden[slots].any():
+            return found
+        if isinstance(self.complete(Query(reading, [reading_of(found, slots)]), deadline), Refusal):
+            return found
+        settled = dict(reading)
+        for slot in slots:
+            least = 0
+            while least < found[slot]:
+                lower = range(least, (least + found[slot] + 1) // 2)
+                other = self.complete(Query(settled, within={slot: lower}), deadline)
+                least, found = (lower.stop, found) if isinstance(other, Refusal) else (least, other)
+            settled[slot] = least
+        return found
 
     @abstractmethod
-    def _solve(
-        self, reading: Mapping[int, int], unlike: Array | None, deadline: float
-    ) -> Array | Refusal:
-        """The codes of the slots. With `unlike`, some unique slot must differ from it."""
+    def _solve(self, query: Query, deadline: float) -> Array | Refusal:
+        """The codes of the slots."""
 
     @abstractmethod
-    def _exclude(self, codes: Mapping[int, int]) -> None:
+    def _exclude(self, codes: Reading) -> None:
         """Rule out these codes together, for good."""
+
+
+def reading_of(assignment: Array, slots: Sequence[int] | Array) -> dict[int, int]:
+    """The codes that one row's assignment gives to some slots."""
+    chosen = np.asarray(slots, dtype=np.intp)
+    return dict(zip(chosen.tolist(), assignment[chosen].tolist(), strict=True))

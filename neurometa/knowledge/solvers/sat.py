@@ -1,16 +1,15 @@
 """The oracle on PySAT's Minicard, which takes "at most one" as it is."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from pysat.solvers import Minicard
 
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.clauses import Clauses
-from neurometa.knowledge.solvers.oracle import Oracle, Refusal, time_left
+from neurometa.knowledge.solvers.deadlines import time_left
+from neurometa.knowledge.solvers.oracle import Oracle, Query, Reading, Refusal
 from neurometa.support.arrays import Array
 
-# The solver looks at the clock this often.
+# The clock and Ctrl-C are looked at this often.
 _CONFLICTS = 2000
 
 
@@ -19,7 +18,6 @@ class SatOracle(Oracle):
         super().__init__(list(clauses.first), layout, clauses.left_out)
         self._first = clauses.first
         self._starts = np.array(list(clauses.first.values()), dtype=np.int64)
-        self._unique_starts = self._starts[layout.is_unique[self._slots]]
         self._owner = [-1, *np.repeat(self._slots, layout.sizes[self._slots]).tolist()]
         self._switch = clauses.variables
         self._solver = Minicard()
@@ -28,18 +26,17 @@ class SatOracle(Oracle):
         for group in (*clauses.exactly_one, *clauses.at_most_one):
             self._solver.add_atmost(group, 1)
 
-    def _solve(
-        self, reading: Mapping[int, int], unlike: Array | None, deadline: float
-    ) -> Array | Refusal:
+    def _solve(self, query: Query, deadline: float) -> Array | Refusal:
         first = self._first
-        assumptions = [first[slot] + code for slot, code in reading.items()]
-        if unlike is None:
+        assumptions = [first[slot] + code for slot, code in query.reading.items()]
+        clauses = [[-(first[s] + code) for s, code in each.items()] for each in query.unlike]
+        clauses += [[first[s] + code for code in codes] for s, codes in query.within.items()]
+        if not clauses:
             return self._run(assumptions, deadline)
-        # A clause that is switched on for this call, and then off for good.
+        # They are switched on for this call, and then off for good.
         self._switch += 1
-        self._solver.add_clause(
-            [-self._switch, *(-(self._unique_starts + unlike[self._unique])).tolist()]
-        )
+        for clause in clauses:
+            self._solver.add_clause([-self._switch, *clause])
         try:
             return self._run([*assumptions, self._switch], deadline)
         finally:
@@ -50,7 +47,8 @@ class SatOracle(Oracle):
         while is_satisfiable is None:
             time_left(deadline)
             self._solver.conf_budget(_CONFLICTS)
-            is_satisfiable = self._solver.solve_limited(assumptions)
+            # Otherwise PySAT takes over Ctrl-C, and turns it into an error of its own.
+            is_satisfiable = self._solver.solve_limited(assumptions, expect_interrupt=True)
         classes = len(self._owner) - 1
         if not is_satisfiable:
             return Refusal([self._owner[v] for v in self._solver.get_core() or () if v <= classes])
@@ -60,5 +58,5 @@ class SatOracle(Oracle):
             - self._starts
         )
 
-    def _exclude(self, codes: Mapping[int, int]) -> None:
+    def _exclude(self, codes: Reading) -> None:
         self._solver.add_clause([-(self._first[slot] + code) for slot, code in codes.items()])

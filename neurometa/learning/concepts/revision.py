@@ -9,7 +9,8 @@ from neurometa.knowledge import Knowledge, algebra
 from neurometa.knowledge.components import Component
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
-from neurometa.knowledge.solvers.oracle import OutOfTimeError, Refusal
+from neurometa.knowledge.solvers.deadlines import OutOfTimeError
+from neurometa.knowledge.solvers.oracle import Refusal
 from neurometa.learning.concepts.space import Hypothesis, tidy
 from neurometa.learning.concepts.vocabulary import Vocabulary, grounded
 

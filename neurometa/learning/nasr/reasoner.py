@@ -140,6 +140,8 @@ class NASR:
             status_codes=np.where(found.accepted, outcome.status_codes, failure),
             confidence=np.where(is_exact, found.confidence, np.nan),
             valid_mass=np.where(is_exact, found.valid_mass, np.nan),
+            tiny_mass=found.tiny_mass,
+            least_confidence=np.where(is_exact, found.confidence_bound, np.nan),
             optimal=found.optimal & is_exact,
         )
         return replace(outcome, notes=_notes(outcome, is_masked))
