@@ -19,6 +19,7 @@ _OPTIONS = {
     "`classes=`": "--classes",
     "`columns`": "--column",
     "`form`": "--form",
+    "`sheet`": "--sheet",
     "`trusted=True`": "--trusted",
 }
 _ADVISED_KEYWORD = re.compile(r"\b([Pp]ass|with|leave out) (`[\w=]+`)")

@@ -103,6 +103,7 @@ def _reading(options: Namespace, labels: object = None) -> ReadOptions:
         model_id=options.model_id,
         separator="\t" if options.separator in ("\\t", "tab") else options.separator,
         encoding=options.encoding,
+        sheet=options.sheet,
         form=options.form,
         labels=labels,
     )

@@ -76,7 +76,10 @@ def _apply(command: ArgumentParser) -> None:
 
 def _add_predictions(command: ArgumentParser, with_labels: bool = False) -> None:
     command.add_argument(
-        "predictions", type=Path, metavar="PREDICTIONS", help=".npz, .npy, CSV, TSV or Parquet"
+        "predictions",
+        type=Path,
+        metavar="PREDICTIONS",
+        help=".npz, .npy, .pt, CSV, TSV, Parquet, JSON or .xlsx; also gzipped",
     )
     add = command.add_argument_group("reading the predictions").add_argument
     add(
@@ -91,9 +94,10 @@ def _add_predictions(command: ArgumentParser, with_labels: bool = False) -> None
     add("--model-id", metavar="ID", help="the model that made the predictions")
     add("--separator", metavar="C", help="of a text file (found from the header)")
     add("--encoding", metavar="E", help="of a text file (UTF-8, UTF-16 or Windows-1252)")
-    add("--form", choices=["logits", "probs", "pred"], help="what an .npy file holds")
+    add("--sheet", metavar="NAME", help="of a workbook (the one that holds predictions)")
+    add("--form", choices=["logits", "probs", "pred"], help="what one bare array holds")
     if with_labels:
-        add("--labels", type=Path, metavar="L.npy", help="the true labels for an .npy file")
+        add("--labels", type=Path, metavar="L.npy", help="the true labels for one bare array")
 
 
 def _add_output(command: ArgumentParser) -> None:

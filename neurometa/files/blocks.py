@@ -1,10 +1,12 @@
 """Some rows of a table, from any source, with each column read as numbers or as values."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from neurometa.errors import InputError
+from neurometa.files.arrow_types import bytes_as_text, is_bytes, is_list
 from neurometa.support.arrays import Array, is_missing
 from neurometa.support.delimited import PADDING
+from neurometa.support.spelling import NOT_A_VALUE
 
 _ROW = re.compile(r", row (\d+)(?=[,.]( |$))")
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GAPS = pa.array(["", "NA", *NOT_A_VALUE])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +56,7 @@ class Block:
         cells, shape = self._unnested(column)
         if _holds_text(cells.type):
             values = self._parsed(cells, column)
-        elif pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
+        elif pa.types.is_temporal(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
             raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not numbers.")
         else:
             wide = cells if pa.types.is_floating(cells.type) else cells.cast(pa.float64(), False)
@@ -74,6 +79,13 @@ class Block:
         meanings = np.fromiter((None if v is None else meaning(v) for v in distinct), object)
         return np.asarray(meanings[encoded.indices.to_numpy()]).reshape(shape)
 
+    def keys(self, column: int) -> Array:
+        """Ids or groups. Text is tidied, and what has a type is left as it is, for joining on."""
+        cells = self.table.column(column)
+        if self.is_text:
+            return self.values(column)
+        return np.asarray((bytes_as_text(cells) if is_bytes(cells.type) else cells).to_numpy())
+
     def plain(self, column: int) -> Array:
         """A column of unknown purpose: numbers if all its text reads as numbers, else as it is."""
         cells = self.table.column(column)
@@ -81,9 +93,11 @@ class Block:
             return np.asarray(cells.to_numpy())
         cells = pc.utf8_trim(cells, PADDING)
         if not pc.any(pc.match_substring_regex(cells, r"^(0[\dxX]|\d{16,}$)")).as_py():
-            for kind in (pa.int64(), pa.float64()):
+            # A gap does not make text of the numbers around it.
+            numbers = pc.if_else(pc.is_in(cells, _GAPS), None, cells)
+            for kind in (pa.int64(), pa.float64()) if numbers.null_count < len(cells) else ():
                 try:
-                    return np.asarray(cells.cast(kind).to_numpy())
+                    return np.asarray(numbers.cast(kind).to_numpy())
                 except pa.ArrowInvalid:
                     continue
         return np.asarray(cells.to_numpy())
@@ -103,8 +117,10 @@ class Block:
             cells = pc.list_flatten(cells)
         if pa.types.is_nested(cells.type):
             raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not plain values.")
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.cast(cells.type.value_type)
+        if is_bytes(cells.type):
+            cells = bytes_as_text(cells)
+        elif pa.types.is_float16(cells.type):
+            cells = cells.cast(pa.float32())
         return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells, tuple(shape)
 
     def _parsed(self, cells: Any, column: int) -> Array:
@@ -140,19 +156,13 @@ class Block:
         )
 
 
-def is_list(kind: Any) -> bool:
-    types = pa.types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
-
-
 def _holds_text(kind: Any) -> bool:
-    types = pa.types
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+    return kind in (pa.string(), pa.large_string())
 
 
 def _tidy(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip(PADDING) or None
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
         return int(value)
     return None if is_missing(value) else value

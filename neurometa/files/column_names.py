@@ -15,6 +15,8 @@ Grid: TypeAlias = dict[tuple[Slot, str], int]
 """The column for each slot and item. The item is a class, an attribute, a dimension or ""."""
 
 FORMS = ("logits", "probs", "pred")
+INDEX = "__index__"
+"""What an index that has no name is called."""
 
 # In each row field, earlier names win over later ones.
 _ROW_FIELDS = {
@@ -103,9 +105,9 @@ class Naming:
         for fields in heads.values():
             _keep_one_form(fields)
         row_fields = _row_fields(usual)
-        if index is not None and index in names:
-            row_fields.setdefault("ids", list(names).index(index))
         used = {c for fields in heads.values() for grid in fields.values() for c in grid.values()}
+        if index in names and names.index(index) not in {*used, *row_fields.values()}:
+            row_fields.setdefault("ids", names.index(index))
         used |= set(row_fields.values())
         context = {name: c for c, name in enumerate(names) if c not in used and name}
         restyled = {role.head or unnamed or "" for role in found.values() if role.is_restyled}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from neurometa.core.truth import positions_named
+from neurometa.core.unlabelled import is_mark
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.blocks import Block
 from neurometa.files.column_names import Grid
@@ -21,6 +22,7 @@ from neurometa.support.spelling import whole
 
 _MOST_DECIMALS = 6
 _FRACTION = re.compile(r"0[.,]0*[1-9][0-9]*")
+_NUMBERED = re.compile(r"(.*[^\W\d][\W_]*)([0-9]{1,9})")
 _VALUE_FIELDS = ("pred", "values", "labels")
 
 
@@ -40,7 +42,12 @@ class HeadColumns:
 
     def columns_to_survey(self) -> list[int]:
         """The columns whose values, over the whole table, decide the classes."""
-        if self.head.classes or (self.form in ("logits", "probs") and not self.is_restyled):
+        if self.form in ("logits", "probs"):
+            numbers = _numbers(_items(self.fields[self.form]))
+            may_need_labels = self.is_restyled and not self.head.classes
+            if not may_need_labels and numbers == [*range(len(numbers))]:
+                return []
+        elif self.head.classes:
             return []
         return [column for field in _VALUE_FIELDS for column in self.fields.get(field, {}).values()]
 
@@ -49,6 +56,7 @@ class HeadColumns:
         if self.head.attributes or not self.head.name:
             return self
         cells = {field: self._cells(field, seen) for field in _VALUE_FIELDS}
+        cells["labels"] = {c for c in cells["labels"] if whole(c) is None or not is_mark(c)}
         everything = set().union(*cells.values())
         if self.form in ("logits", "probs"):
             return self._with_named_classes(self.form, everything)
@@ -56,7 +64,8 @@ class HeadColumns:
         vocabulary = self.vocabulary.extended(everything, is_text, place)
         head = self.head
         if cells["pred"]:
-            self._refuse_unlikely_classes(cells["pred"], cells["labels"])
+            gaps = vocabulary.aliases.keys()
+            self._refuse_unlikely_classes(cells["pred"] - gaps, cells["labels"] - gaps)
             predicted = np.array([*map(vocabulary, cells["pred"]), head.pad], dtype=object)
             classes = class_values(head.name, distinct_values(predicted))
             head = replace(head, classes=classes, inferred=True)
@@ -132,8 +141,7 @@ class HeadColumns:
 
     def _with_named_classes(self, form: str, cells: set[Any]) -> "HeadColumns":
         grid, name = self.fields[form], self.head.name
-        items = list(dict.fromkeys(item for _, item in grid))
-        if items == [""]:
+        if (items := _items(grid)) == [""]:
             return self
         known = [self.vocabulary.find(item) for item in items]
         is_numbered = set(items) == set(map(str, range(len(items))))
@@ -153,9 +161,25 @@ class HeadColumns:
         position = dict(zip(items, map(order.__getitem__, class_values(name, named)), strict=True))
         grid = {(slot, position[item]): column for (slot, item), column in grid.items()}
         # If the columns are in another order than the classes, a position could mean either.
-        vocabulary = Vocabulary(classes, takes_positions=is_numeric or tuple(named) == classes)
+        vocabulary = Vocabulary(
+            classes,
+            takes_positions=is_numeric or tuple(named) == classes,
+            aliases=self._by_own_number(dict(zip(_numbers(items), named, strict=False)), cells),
+        )
         head, fields = replace(self.head, classes=classes), {**self.fields, form: _by_number(grid)}
         return HeadColumns(head, fields, self.is_restyled, vocabulary)
+
+    def _by_own_number(self, classes: dict[int, Any], cells: set[Any]) -> dict[int, Any]:
+        """The label 2 is `class_2`, unless the labels can only be positions, counted from 0."""
+        used, positions = set(map(whole, cells)) - {None}, set(range(len(classes)))
+        if not used <= classes.keys():
+            return {}
+        if used and used <= positions != classes.keys():
+            raise InputError(
+                f"The true labels of head {self.head.name!r} may be positions from 0, or the "
+                f"numbers in names such as {classes[max(classes)]!r}. Write the names instead."
+            )
+        return classes
 
     def _as_labels_spell(self, items: list[str], cells: set[Any]) -> list[str]:
         """Under the header PROB_CAT, only the true labels can say that the class is "cat"."""
@@ -199,6 +223,21 @@ class HeadColumns:
         stacked = np.moveaxis(np.array(columns), 0, 1)
         tail = stacked.shape[2:] if items == [""] else (len(items),)
         return stacked.reshape(len(stacked), *shape, *tail)
+
+
+def _items(grid: Grid) -> list[str]:
+    """In the columns' order, but `class_10` after `class_2` however those were sorted."""
+    items = list(dict.fromkeys(item for _, item in grid))
+    numbers = _numbers(items)
+    return [item for _, item in sorted(zip(numbers, items, strict=True))] if numbers else items
+
+
+def _numbers(items: list[str]) -> list[int]:
+    """The numbers in names that are otherwise all the same, such as `class_0`. Else none."""
+    parts = [_NUMBERED.fullmatch(item) for item in items]
+    numbers = [int(part[2]) for part in parts if part]
+    is_series = len({part and part[1] for part in parts}) == 1 and len(set(numbers)) == len(items)
+    return numbers if is_series else []
 
 
 def _by_number(grid: Grid) -> Grid:

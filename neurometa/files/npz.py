@@ -1,4 +1,4 @@
-"""Predictions from `.npz` and `.npy` files, which never hold pickles."""
+"""Predictions from named arrays: `.npz`, `.npy` and saved tensors."""
 
 import json
 import os
@@ -16,11 +16,13 @@ from neurometa.core.storage import MODEL_SEPARATOR
 from neurometa.core.truth import positions_named
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
 from neurometa.files.options import ReadOptions, one_model_id
+from neurometa.files.tensors import load_tensors
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
 from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.atomic import PathLike
+from neurometa.support.containers import Kind, decompressed, kind_of
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
@@ -29,9 +31,14 @@ _SCENE_FIELDS = ("order", "boxes")
 _CONTEXT = "context."
 
 
-def load_npy(path: PathLike, options: ReadOptions) -> dict[str, Array]:
-    """One bare array, and its labels, under the names that an `.npz` file would give them."""
-    array = _bare_array(path)
+def load_arrays(path: PathLike, kind: Kind, options: ReadOptions) -> dict[str, Array]:
+    """A file's arrays. One bare array, and its labels, get the names of an `.npz` file."""
+    array = _contents(path, kind)
+    if isinstance(array, dict):
+        for key in ("form", "labels"):
+            if options.get(key) is not None:
+                raise InputError(f"`{key}` does not apply, since the file names its tensors.")
+        return array
     form = options.get("form") or ("pred" if array.dtype.kind != "f" else None)
     if form not in _FORMS:
         raise InputError(
@@ -63,6 +70,16 @@ def from_arrays(
 
 
 def _bare_array(path: PathLike) -> Array:
+    with decompressed(path) as plain:
+        array = _contents(plain, kind_of(plain))
+    if isinstance(array, dict):
+        raise InputError(f"{path} holds {list(array)}, and not one bare array of labels.")
+    return array
+
+
+def _contents(path: PathLike, kind: Kind) -> Array | dict[str, Array]:
+    if kind in (".npz", "torch"):
+        return zipped_arrays.load(path) if kind == ".npz" else load_tensors(path)
     with Path(path).open("rb") as file:
         return zipped_arrays.read_array(file, Path(path).stat().st_size, str(path))
 

@@ -16,11 +16,13 @@ class ReadOptions(TypedDict, total=False):
     separator: str | None
     """For delimited text. By default it is found from the header."""
     encoding: str | None
-    """For delimited text. By default UTF-8, UTF-16 or, with a warning, Windows-1252."""
+    """For delimited text and JSON. By default a UTF or, with a warning, Windows-1252."""
+    sheet: str | None
+    """For `.xlsx`: the sheet's name. By default, the only one that holds predictions."""
     form: Literal["logits", "probs", "pred"] | None
-    """For `.npy`: what the array holds."""
+    """For `.npy`, or one saved tensor: what the array holds."""
     labels: Any
-    """For `.npy`: the true labels, as an array or another `.npy` file."""
+    """For those: the true labels, as an array or another such file."""
 
 
 def one_model_id(stated: Iterable[object]) -> str | None:

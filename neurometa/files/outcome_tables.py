@@ -46,7 +46,7 @@ def write_table(path: PathLike, suffix: str, outcomes: Iterable[Outcome]) -> Non
     with atomic_write(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as scratch:
         schema, tables = _under_one_schema(outcomes, Spool(scratch))
         if suffix == ".parquet":
-            writer = pyarrow.parquet.ParquetWriter(file, schema)
+            writer = pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True)
         else:
             options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
             writer = pyarrow.csv.CSVWriter(
@@ -79,7 +79,11 @@ def _by_slot(head: Head, field: str, values: Array) -> dict[str, Array]:
 
 def _arrow(values: Array) -> Any:
     data, mask = without_objects(values)
-    data = data.astype(str) if data.dtype.kind == "S" else np.ascontiguousarray(data)
+    data = (
+        np.char.decode(data, errors="backslashreplace")
+        if data.dtype.kind == "S"
+        else np.ascontiguousarray(data)
+    )
     return pa.array(data, mask=np.array(mask) if mask.any() else None, from_pandas=True)
 
 
@@ -92,7 +96,9 @@ def _under_one_schema(outcomes: Iterable[Outcome], spool: Spool) -> tuple[Any, I
         rows += len(outcome)
     schema = pa.schema(sorted(schema, key=lambda field: field.name in ROW_FIELDS))
     pairs = ([schema.empty_table(), spool.get(ticket)] for ticket in tickets)
-    return schema, (pa.concat_tables(pair, promote_options="permissive") for pair in pairs)
+    # Before version 24, Arrow's CSV writer repeats the header after an empty chunk.
+    tables = (pa.concat_tables(pair, promote_options="permissive") for pair in pairs)
+    return schema, (table.combine_chunks() for table in tables if len(table))
 
 
 def _inert(table: Any) -> Any:

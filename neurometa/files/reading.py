@@ -2,32 +2,29 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
 from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, suggest
-from neurometa.files.npz import from_arrays, load_npy
+from neurometa.files.json_tables import read_columns
+from neurometa.files.npz import from_arrays, load_arrays
 from neurometa.files.options import ReadOptions
 from neurometa.knowledge import Head, Knowledge
-from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
+from neurometa.support.containers import decompressed, kind_of
 from neurometa.support.delimited import Sheet
 
 Labelled: TypeAlias = tuple[Predictions, dict[str, Array] | None]
 
-_SUFFIXES = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods"], "text"),
-    ".npz": ".npz",
-    ".npy": ".npy",
-    ".parquet": "Parquet",
-}
-_MARKS = {b"PK\x03\x04": ".npz", b"\x93NUM": ".npy", b"PAR1": "Parquet"}
 _OWN_OPTIONS = {
     "text": {"columns", "separator", "encoding"},
+    "JSON": {"columns", "encoding"},
+    ".xlsx": {"columns", "sheet"},
     "Parquet": {"columns"},
+    "torch": {"form", "labels"},
     ".npz": set(),
     ".npy": {"form", "labels"},
 }
@@ -38,7 +35,8 @@ def read(
 ) -> Labelled:
     """The predictions in a file, and its true labels, or None if it has none.
 
-    The file is `.npz`, `.npy`, CSV, TSV or Parquet.
+    The file is `.npz`, `.npy`, CSV, TSV, Parquet, JSON, JSON lines, `.xlsx` or tensors from
+    `torch.save`. It may be compressed with gzip, bzip2 or xz.
     """
     if not isinstance(path, str | os.PathLike):
         kind = type(path).__name__
@@ -91,35 +89,31 @@ def _parts(
     is_whole: bool,
     rows: int | None,
 ) -> Iterator[Labelled]:
-    kind = _kind_of(path)
-    _check_options(path, kind, knowledge, options)
-    with _naming(path):
-        if kind in (".npz", ".npy"):
-            arrays = zipped_arrays.load(path) if kind == ".npz" else load_npy(path, options)
-            yield from_arrays(arrays, knowledge, options)
+    with decompressed(path) as plain, _naming(path), ExitStack() as stack:
+        kind = kind_of(plain)
+        _check_options(path, kind, knowledge, options)
+        if kind in (".npz", ".npy", "torch"):
+            yield from_arrays(load_arrays(plain, kind, options), knowledge, options)
             return
         # Arrow is slow to import, and only tables need it.
         from neurometa.files import sources
         from neurometa.files.tables import TableReader
 
-        columns = options.get("columns") or {}
-        reader = TableReader(
-            knowledge, expected, columns, options.get("classes"), options.get("model_id")
-        )
+        columns, classes = options.get("columns") or {}, options.get("classes")
+        reader = TableReader(knowledge, expected, columns, classes, options.get("model_id"))
+        recognised, encoding = reader.naming.recognised, options.get("encoding")
         if kind == "Parquet":
-            source = sources.of_parquet(path, rows, is_streamed=not is_whole)
+            source = sources.of_parquet(plain, rows, is_streamed=not is_whole)
+        elif kind == "JSON":
+            cells, own_classes = read_columns(plain, recognised, encoding)
+            reader = replace(reader, classes=own_classes) if classes is None else reader
+            source = sources.of_columns(cells, rows)
         else:
-            recognised = reader.naming.recognised
-            sheet = Sheet.find(path, recognised, options.get("separator"), options.get("encoding"))
-            source = sources.of_sheet(sheet, rows)
+            sheet = Sheet.of(
+                plain, recognised, options.get("separator"), encoding, options.get("sheet")
+            )
+            source = sources.of_sheet(stack.enter_context(sheet), rows)
         yield from reader.read(source.in_one_block() if is_whole else source, with_truth=is_whole)
-
-
-def _kind_of(path: PathLike) -> str:
-    if Path(path).exists() and not Path(path).is_file():
-        raise InputError(f"Cannot read {path}: it is not a regular file.")
-    with Path(path).open("rb") as file:
-        return _SUFFIXES.get(Path(path).suffix.lower()) or _MARKS.get(file.read(4), "text")
 
 
 def _check_options(path: PathLike, kind: str, knowledge: object, options: ReadOptions) -> None:

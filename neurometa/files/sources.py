@@ -1,8 +1,8 @@
-"""Delimited text, Parquet files and data frames, each as a series of blocks."""
+"""Delimited text, Parquet files, data frames and columns, each as a series of blocks."""
 
 import io
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -16,9 +16,10 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from neurometa.errors import FormatError, InputError
+from neurometa.files.arrow_types import column_of, plain_table
 from neurometa.files.blocks import Block
+from neurometa.files.column_names import INDEX
 from neurometa.files.spool import Spool
-from neurometa.support.arrays import is_missing
 from neurometa.support.atomic import PathLike
 from neurometa.support.delimited import PADDING, Sheet
 
@@ -62,7 +63,14 @@ def of_sheet(sheet: Sheet, rows: int | None) -> Source:
 def of_parquet(path: PathLike, rows: int | None, is_streamed: bool) -> Source:
     with _opened_parquet(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
-    size = rows or _rows_for(_cells_per_row(metadata))
+        index, numbers = _pandas_index(schema, metadata.num_rows)
+        size = rows or _rows_for(_cells_per_row(metadata))
+
+    def block(table: Any, start: int) -> Block:
+        places = start + np.arange(len(table))
+        if numbers is not None:
+            table = table.append_column(index, pa.array(numbers.start + numbers.step * places))
+        return Block(plain_table(table), places)
 
     def blocks() -> Iterator[Block]:
         with _opened_parquet(path) as file:
@@ -72,29 +80,68 @@ def of_parquet(path: PathLike, rows: int | None, is_streamed: bool) -> Source:
                 is_wide = _WIDE < len(set(schema.names)) == len(schema)
                 read = _in_bands if is_streamed and is_tall and is_wide else _across
                 for table in read(file, group, size):
-                    yield Block(table, start + np.arange(len(table)))
+                    table.validate(full=True)
+                    yield block(table, start)
                     start += len(table)
+            if start != metadata.num_rows:
+                raise pa.ArrowInvalid(f"it holds {start:,} of its {metadata.num_rows:,} rows")
 
-    indices = (schema.pandas_metadata or {}).get("index_columns", [])
-    index = indices[0] if len(indices) == 1 and isinstance(indices[0], str) else None
-    return Source(schema, lambda: _at_least_one(blocks(), schema, is_text=False), index)
+    plain = block(_no_rows(schema), 0).table.schema
+    return Source(plain, lambda: _at_least_one(blocks(), plain, is_text=False), index)
 
 
 def of_frame(frame: Any) -> Source:
     """From pandas, or from anything that Arrow takes as a table, such as Polars or a dict."""
-    index = None
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        columns = [(str(name), series) for name, series in frame.items()]
-        if frame.index.nlevels == 1 and not np.array_equal(frame.index, np.arange(len(frame))):
-            index = "__index__"
-            columns.append((index, frame.index.to_series()))
-        table = pa.table([_arrow(s) for _, s in columns], names=[name for name, _ in columns])
-    else:
-        try:
-            table = pa.table(frame)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Cannot read {type(frame).__name__} as a table: {error}.") from error
-    return Source(table.schema, lambda: iter([Block(table, np.arange(len(table)))]), index)
+        return _of_pandas(frame)
+    try:
+        # Polars has its own way to Arrow, which any version of that can read.
+        return _of_table(pa.table(frame.to_arrow() if hasattr(frame, "to_arrow") else frame))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {type(frame).__name__} as a table: {error}.") from error
+
+
+def of_columns(columns: Mapping[str, list[Any]], rows: int | None) -> Source:
+    table = pa.table({name: column_of(cells, name) for name, cells in columns.items()})
+    return _of_table(table.flatten(), INDEX, rows)
+
+
+def _of_pandas(frame: Any) -> Source:
+    """Named levels of the index are columns like any other."""
+    columns = [(str(name), series) for name, series in frame.items()]
+    levels = [(name, frame.index.get_level_values(at)) for at, name in enumerate(frame.index.names)]
+    named = [(str(n), cells) for n, cells in levels if n is not None and n not in frame.columns]
+    index = named[0][0] if len(levels) == len(named) == 1 else INDEX
+    if len(levels) == 1 and not named and frame.index.tolist() != list(range(len(frame))):
+        named = [(INDEX, frame.index)]
+    columns += named
+    table = pa.table([column_of(cells, name) for name, cells in columns], [n for n, _ in columns])
+    return _of_table(table, index)
+
+
+def _of_table(table: Any, index: str | None = None, rows: int | None = None) -> Source:
+    table = plain_table(table)
+    size = rows or max(len(table), 1)
+
+    def blocks() -> Iterator[Block]:
+        for start in range(0, max(len(table), 1), size):
+            part = table.slice(start, size)
+            yield Block(part, start + np.arange(len(part)))
+
+    return Source(table.schema, blocks, index)
+
+
+def _pandas_index(schema: Any, rows: int) -> tuple[str | None, range | None]:
+    """The column that was the index. A range is not stored as one, and is given too."""
+    match (schema.pandas_metadata or {}).get("index_columns"):
+        case [str(name)]:
+            return name, None
+        case [{"name": name, "start": int(start), "stop": int(stop), "step": int(step)}]:
+            numbers = range(start, stop, step)
+            # A tool that drops or adds rows may leave the old range behind.
+            if len(numbers) == rows and (name or numbers != range(rows)):
+                return INDEX if name is None or name in schema.names else str(name), numbers
+    return None, None
 
 
 def _rows_for(cells_per_row: int) -> int:
@@ -107,8 +154,11 @@ def _at_least_one(blocks: Iterator[Block], schema: Any, is_text: bool) -> Iterat
         is_empty = False
         yield block
     if is_empty:
-        table = pa.table([pa.array([], field.type) for field in schema], schema=schema)
-        yield Block(table, np.arange(0), is_text)
+        yield Block(_no_rows(schema), np.arange(0), is_text)
+
+
+def _no_rows(schema: Any) -> Any:
+    return pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def _tidy_lines(sheet: Sheet, lines: list[str], before: int) -> Block | None:
@@ -156,8 +206,10 @@ def _opened_parquet(path: PathLike) -> Iterator[Any]:
     with Path(path).open("rb") as file:
         try:
             # A buffer makes Arrow read page by page, and not a whole row group at once.
-            yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
+            yield pyarrow.parquet.ParquetFile(
+                file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError, ValueError) as error:
             if getattr(error, "errno", None):
                 raise  # The system's, such as a full disk, and no fault of the file.
             raise FormatError(
@@ -190,14 +242,3 @@ def _cells_per_row(metadata: Any) -> int:
     group = metadata.row_group(0)
     cells = sum(group.column(column).num_values for column in range(group.num_columns))
     return int(cells // max(group.num_rows, 1))
-
-
-def _arrow(series: Any) -> Any:
-    try:
-        return pa.array(series, from_pandas=True)
-    except pa.ArrowException:
-        cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in series]
-    try:
-        return pa.array(cells, from_pandas=True)
-    except pa.ArrowException:
-        return pa.array([None if is_missing(cell) else str(cell) for cell in cells])

@@ -10,7 +10,8 @@ from typing import Any
 from neurometa.core.predictions import Options, Predictions, assemble, labelled
 from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, NeurometaWarning, suggest
-from neurometa.files.blocks import Block, is_list
+from neurometa.files.arrow_types import is_list
+from neurometa.files.blocks import Block
 from neurometa.files.column_names import FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
 from neurometa.files.options import one_model_id
@@ -19,7 +20,7 @@ from neurometa.files.vocabulary import Vocabulary
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
 from neurometa.support.arrays import Array
-from neurometa.support.spelling import loose
+from neurometa.support.spelling import NOT_A_VALUE, loose, whole
 
 _MAYBE_CONFIDENCE = ("score", "prob", "proba", "probability")
 
@@ -98,9 +99,9 @@ class TableReader:
                 form, array, _ = outputs[name]
                 shape = array.shape[1:] if form == "labels" else array.shape[1:-1]
                 declared[name] = replace(own.head, shape=shape)
-        # Cells of text are tidied. Ids that have a type are left as they are, for joining on.
-        read = block.values if block.is_text else block.plain
-        per_row = {field: read(column) for field, column in layout.row_fields.items()}
+        per_row = {field: block.keys(column) for field, column in layout.row_fields.items()}
+        if block.is_text and "groups" in per_row:
+            per_row["groups"] = block.values(layout.row_fields["groups"], _group)
         options = Options(
             given={
                 name: h.values(block, "values") for name, h in heads.items() if h.form == "values"
@@ -116,6 +117,11 @@ class TableReader:
             context={name: block.plain(column) for name, column in layout.context.items()},
         )
         return assemble(outputs, options, declared).with_knowledge(self.knowledge)
+
+
+def _group(text: str) -> str | None:
+    """A group is the same whether its number was written as an integer or as a float."""
+    return None if text in NOT_A_VALUE else text if (number := whole(text)) is None else str(number)
 
 
 def _warn_of_unread_confidence(layout: Layout) -> None:

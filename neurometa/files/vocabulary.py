@@ -1,18 +1,33 @@
 """From the text of cells and column names to class values."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from neurometa.support.spelling import composed, loose, require_one_spelling, whole
+from neurometa.support.spelling import (
+    MAYBE_NOT_A_VALUE,
+    NOT_A_VALUE,
+    composed,
+    loose,
+    require_one_spelling,
+    whole,
+)
 
 _BOOLEANS = {"true": True, "false": False}
+_GAPS = NOT_A_VALUE | MAYBE_NOT_A_VALUE
 
 
 class Vocabulary:
     """Finds the class that a cell means: by its exact text, or else by a loose match with one."""
 
-    def __init__(self, classes: Sequence[Any], *, takes_positions: bool = True) -> None:
+    def __init__(
+        self,
+        classes: Sequence[Any],
+        *,
+        takes_positions: bool = True,
+        aliases: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self.aliases = aliases or {}
         self.takes_positions = takes_positions
         self.classes = tuple(classes)
         keys = [loose(value) for value in self.classes]
@@ -30,6 +45,8 @@ class Vocabulary:
 
     def __call__(self, cell: Any) -> Any:
         """The cell's class, or its position among them. Anything else is left to be refused."""
+        if self.aliases and (key := cell if cell in self.aliases else whole(cell)) in self.aliases:
+            return self.aliases[key]
         if not isinstance(cell, str):
             return cell if self.takes_positions or cell is None else str(cell)
         if (found := self.find(cell)) is not None:
@@ -44,11 +61,18 @@ class Vocabulary:
             for cell in cells
             if not isinstance(cell, str) or self.find(cell) is None
         ]
+        texts = sorted({cell for cell in new if isinstance(cell, str)} - _GAPS)
+        # Among numbers, "nan" and "NA" are gaps. Among names, they may be names.
+        others = [*self.classes, *typed(texts), *(c for c in new if not isinstance(c, str))]
+        is_numeric = others and not any(isinstance(value, str) for value in others)
+        gaps = dict.fromkeys(_GAPS.intersection(new) if is_numeric else ())
+        new = [cell for cell in new if cell not in gaps]
         texts = sorted({cell for cell in new if isinstance(cell, str)})
         values = typed(texts) if is_text and not self._has_numerals else texts
         words = (value for value in values if isinstance(value, str))
         require_one_spelling(words, place, "declare the classes")
-        return Vocabulary(list(dict.fromkeys([*self.classes, *values, *set(new) - set(texts)])))
+        classes = dict.fromkeys([*self.classes, *values, *set(new) - set(texts)])
+        return Vocabulary(list(classes), aliases=gaps)
 
 
 def typed(texts: Sequence[str]) -> Sequence[Any]:

@@ -1,21 +1,21 @@
 """Text files and delimited tables, as editors and spreadsheets save them."""
 
-import codecs
 import csv
 import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO, TypeAlias
 
 from neurometa.errors import FormatError, InputError, NeurometaWarning
 from neurometa.support.atomic import PathLike
+from neurometa.support.containers import decompressed, kind_of
 from neurometa.support.spelling import composed, loose, require_one_spelling
+from neurometa.support.workbooks import as_csv
 
 Record: TypeAlias = tuple[int, list[str]]
 """The number of the line on which a row ends, and its cells."""
@@ -26,25 +26,15 @@ PADDING = " \t\n\u00a0\u2007\u202f\u3000\u200b\ufeff\0"
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
 _QUOTED_OR_ODD_SPACE = re.compile("""("[^"\n]*"|'[^'\n]*')|\u00a0""")
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a spreadsheet or another zip file",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1": "a Parquet file",
-    b"\x93NUMPY": "an .npy file",
-}
+_BLOCK_BYTES = 1 << 20
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
+_ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
 
 
 def read_text(path: PathLike) -> str:
     """The text of a file, with plain line ends and, outside quotes, plain spaces."""
-    with _opened(path, _encoding_of(path)) as file:
+    with opened_text(path) as file:
         return _QUOTED_OR_ODD_SPACE.sub(lambda match: match[1] or " ", file.read())
 
 
@@ -55,12 +45,17 @@ def read_table(
 
     `expected` column names, in lower case, help to find the header below a title.
     """
-    sheet = Sheet.find(path, lambda cells: sum(loose(cell) in expected for cell in cells))
-    named = [column for column, name in enumerate(sheet.header) if name]
-    with sheet.body() as lines:
+    with (
+        decompressed(path) as plain,
+        Sheet.of(plain, lambda cells: sum(loose(cell) in expected for cell in cells)) as sheet,
+        sheet.body() as lines,
+    ):
         records = list(sheet.rows(lines, sheet.header_line))
+    named = [column for column, name in enumerate(sheet.header) if name]
     header = tuple(composed(sheet.header[column]) for column in named)
     rows = [tuple(composed(cells[column]) for column in named) for _, cells in records]
+    if len(header) == 1 and not (header[0].isdecimal() and header != ("0",)):
+        return header, rows  # a lexicon may hold "word", and both "Polish" and "polish"
     # Tables that were pasted together repeat their header.
     rows = [row for row in rows if row != header]
     for column, name in enumerate(header):
@@ -86,19 +81,37 @@ class Sheet:
     header_line: int
 
     @classmethod
-    def find(
+    @contextmanager
+    def of(
         cls,
         path: PathLike,
         recognised: Callable[[list[str]], int],
         separator: str | None = None,
         encoding: str | None = None,
+        name: str | None = None,
+    ) -> Iterator["Sheet"]:
+        """The layout of a text file, or of the sheet of a workbook that has this `name`."""
+        with ExitStack() as stack:
+            if (kind := kind_of(path)) == ".xlsx":
+                path = stack.enter_context(as_csv(path, recognised, name))
+                separator, encoding = ",", "utf-8"
+            elif kind != "text":
+                raise FormatError(f"{path} is a {kind} file. Save this table as CSV or .xlsx.")
+            yield cls._found(path, recognised, separator, encoding)
+
+    @classmethod
+    def _found(
+        cls,
+        path: PathLike,
+        recognised: Callable[[list[str]], int],
+        separator: str | None,
+        encoding: str | None,
     ) -> "Sheet":
         """The header is the row with the most `recognised` names, or else the first full one."""
         if separator is not None and len(separator) != 1:
             raise InputError(f"The separator must be one character, not {separator!r}.")
-        encoding = encoding or _encoding_of(path)
-        with _opened(path, encoding) as file:
-            lines = list(islice(file, _LINES_SEARCHED))
+        with opened_text(path, encoding) as file:
+            lines, encoding = list(islice(file, _LINES_SEARCHED)), file.encoding
         hint = lines[0].strip('"\n') if lines else ""
         if hint[:-1].casefold() == "sep=":
             separator, lines[0] = separator or hint[-1], "\n"
@@ -114,6 +127,10 @@ class Sheet:
             usable = [each for each in separator or _SEPARATORS if readings[each]] or [best]
             best = max(usable, key=lambda each: _regularity(readings[each]))
             line, cells = _first_full(readings[best])
+        elif _filled(cells) > 1:
+            # As `np.savetxt` writes a header.
+            cells = cells[1:] if (best, cells[0]) == (" ", "#") else cells
+            cells[0] = cells[0].removeprefix("# ")
         return cls(path, encoding, best, tuple(cells), line)
 
     @property
@@ -124,7 +141,7 @@ class Sheet:
     @contextmanager
     def body(self) -> Iterator[Iterator[str]]:
         """The lines below the header."""
-        with _opened(self.path, self.encoding) as file:
+        with opened_text(self.path, self.encoding) as file:
             yield islice(file, self.header_line, None)
 
     def rows(self, lines: Iterable[str], lines_before: int) -> Iterator[Record]:
@@ -215,35 +232,42 @@ def _is_data(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> bool:
     return recurs or all(name.isdecimal() for name in header)
 
 
-def _encoding_of(path: PathLike) -> str:
-    with Path(path).open("rb") as file:
-        start = file.read(1024)
-        for mark, kind in _NOT_TEXT.items():
-            if start.startswith(mark):
-                raise FormatError(f"{path} is {kind}, not text. Save it as plain UTF-8 text.")
-        for mark, encoding in _MARKS.items():
-            if start.startswith(mark):
-                return encoding
-        for offset, encoding in [(1, "utf-16-le"), (0, "utf-16-be")]:
-            if start[offset::2].count(0) > len(start) / 4:
-                return encoding
-        file.seek(0)
-        try:
-            for _ in codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), "utf-8"):
-                pass
-        except UnicodeDecodeError:
-            warnings.warn(
-                f"{path} is not UTF-8, so it is read as Windows-1252. If names come out wrong, "
-                "save it as UTF-8.",
-                NeurometaWarning,
-                stacklevel=2,
-            )
+def _detected(path: PathLike) -> str:
+    """A file's encoding, as chardet finds it in the first block that is not plain UTF-8."""
+    for block in _blocks(path):
+        # ASCII tells nothing, and chardet is slow to import.
+        if block.isascii() and b"\0" not in block:
+            continue
+        import chardet
+
+        found = chardet.detect(
+            block, max_bytes=len(block), include_encodings=_ENCODINGS, compat_names=False
+        )["encoding"]
+        # It names none for text with many control characters, such as padding.
+        if found == "cp1252" or not (found or block.isascii()):
+            message = f"{path} is not UTF-8, so it is read as Windows-1252. If names come out "
+            warnings.warn(message + "wrong, save it as UTF-8.", NeurometaWarning, stacklevel=2)
             return "cp1252"
+        if found not in (None, "ascii", "utf-8"):
+            return str(found)
     return "utf-8"
 
 
+def _blocks(path: PathLike) -> Iterator[bytes]:
+    """A file of any size in bounded memory, with no UTF-8 character cut in two."""
+    with Path(path).open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            following = file.peek(3)[:3]
+            block += file.read(len(following) - len(following.lstrip(_CONTINUATIONS)))
+            # Zeros at the end are padding, but for those that complete a wide character.
+            block = block.rstrip(b"\0")
+            yield block + bytes(-len(block) % 4) if b"\0" in block else block
+
+
 @contextmanager
-def _opened(path: PathLike, encoding: str) -> Iterator[TextIO]:
+def opened_text(path: PathLike, encoding: str | None = None) -> Iterator[TextIO]:
+    """A text file in the stated encoding, or else in the one that it seems to have."""
+    encoding = encoding or _detected(path)
     try:
         "".encode(encoding)
     except LookupError:

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,13 +19,36 @@ from neurometa.support.atomic import PathLike, atomic_write
 
 FORMAT = 1
 EXPANSION_ALLOWANCE = 256 << 20
-"""Any zip may unpack to this many bytes."""
+"""Any compressed file may unpack to this many bytes."""
 MAX_EXPANSION = 100
 """Beyond that, it may unpack to this many times its own size."""
 
 _MASK = ".missing"
+_ENTRY = b"PK\x01\x02"
 # What zipfile raises for damaged bytes, depending on where they fall.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError)
+
+
+@dataclass(frozen=True)
+class ExpansionLimit:
+    """How many bytes a compressed file may unpack to."""
+
+    source: str
+    size: int
+
+    @classmethod
+    def of(cls, file: IO[bytes], source: str) -> "ExpansionLimit":
+        packed = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        return cls(source, max(EXPANSION_ALLOWANCE, MAX_EXPANSION * packed))
+
+    def check(self, size: int) -> None:
+        if size > self.size:
+            raise LimitError(
+                f"{self.source} would expand to {size >> 20:,} MiB or more. The limit is "
+                f"{EXPANSION_ALLOWANCE >> 20} MiB or {MAX_EXPANSION} times the file's size, "
+                "whichever is more. If it is genuine, save it without compression."
+            )
 
 
 def load(path: PathLike) -> dict[str, Array]:
@@ -67,19 +91,17 @@ def require_format(found: object, latest: int, source: str) -> None:
 @contextmanager
 def opened_zip(file: IO[bytes], source: str, kind: str) -> Iterator[zipfile.ZipFile]:
     """A zip that is safe to unpack. Damage that shows while it is open becomes a FormatError."""
-    limit = max(EXPANSION_ALLOWANCE, MAX_EXPANSION * file.seek(0, io.SEEK_END))
+    limit = ExpansionLimit.of(file, source)
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
             # zipfile cannot stop other methods at the size that a member declares.
             if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                 raise zipfile.BadZipFile("it is compressed by a method other than deflate")
-            if (size := sum(member.file_size for member in members)) > limit:
-                raise LimitError(
-                    f"{source} would expand to {size >> 20:,} MiB. The limit is "
-                    f"{EXPANSION_ALLOWANCE >> 20} MiB or {MAX_EXPANSION} times the file's size, "
-                    "whichever is more. If it is genuine, save it without compression."
-                )
+            # One wrong length in the directory, and the entries after it pass for a comment.
+            if any(_ENTRY in member.comment for member in members):
+                raise zipfile.BadZipFile("its directory hides a member")
+            limit.check(sum(member.file_size for member in members))
             yield archive
     except InputError:
         raise
@@ -87,6 +109,14 @@ def opened_zip(file: IO[bytes], source: str, kind: str) -> Iterator[zipfile.ZipF
         raise FormatError(
             f"{source} is not {kind}, or is damaged or truncated ({error})."
         ) from error
+
+
+def require_intact(file: IO[bytes], source: str, kind: str) -> None:
+    """Test a zip's checksums, for a library that would not, and go back to its start."""
+    with opened_zip(file, source, kind) as archive:
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
+    file.seek(0)
 
 
 def read_member(archive: zipfile.ZipFile, member: str, source: str) -> Array:

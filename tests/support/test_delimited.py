@@ -2,7 +2,7 @@ import pytest
 
 import neurometa as nm
 from neurometa.errors import FormatError, InputError, NeurometaWarning
-from neurometa.support.delimited import read_table
+from neurometa.support.delimited import read_table, read_text
 
 CLEAN = "species,region\ncafé,NA\n007,north\nnull,north\n"
 TABLE = ("species", "region"), [("café", "NA"), ("007", "north"), ("null", "north")]
@@ -49,6 +49,25 @@ def test_a_windows_code_page_is_read_but_not_silently(path):
         assert read_table(path) == TABLE
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-32"])
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+def test_the_encoding_may_show_only_late_in_a_long_file(path, encoding):
+    # The first accent straddles the first mebibyte.
+    text = "x" * (2**20 - 1) + "éé€" + "x" * 2**20 + "ü"
+    path.write_text(text, encoding)
+    assert read_text(path) == text
+
+
+def test_a_stated_encoding_wins(path):
+    path.write_text("pred\nщи\n", "cp1251")
+    assert nm.read(path, encoding="cp1251")[0].labels["label"].tolist() == ["щи"]
+
+
+def test_a_word_list_keeps_every_word(path):
+    path.write_text("word\nPolish\npolish\nword\n")
+    assert read_table(path)[1] == [("Polish",), ("polish",), ("word",)]
+
+
 def test_one_column_and_quoted_cells(path):
     path.write_text('name\n"tench, Tinca tinca"\n"two\nlines"\neel\n')
     assert read_table(path) == (("name",), [("tench, Tinca tinca",), ("two\nlines",), ("eel",)])
@@ -63,7 +82,8 @@ def test_one_column_and_quoted_cells(path):
         (CLEAN + 'eel,"north\ncod,south\n', "quote on line 5 is never closed"),
         (CLEAN + "eel,North\n", "'north' and 'North'"),
         ("cat,north\ndog,north\n", "needs a header"),
-        ("PK\x03\x04", "spreadsheet"),
+        ("PK\x03\x04", "zip file, or is damaged"),
+        ('[{"species": "eel"}]', "JSON"),
     ],
 )
 def test_faults_are_named(path, text, cause):
