@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from neurometa.support.arrays import Array
-from neurometa.support.quiet import quiet_lightning
+from neurometa.support.isolation import fit_alone
 
 
 class DigitReader(pl.LightningModule):
@@ -41,9 +41,9 @@ def loader(images: Array, digits: Array, *, shuffle: bool = False) -> DataLoader
 
 
 def trained_reader(images: Array, digits: Array, epochs: int, seed: int) -> DigitReader:
-    with torch.random.fork_rng(devices=[]), quiet_lightning():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         reader = DigitReader()
-        trainer = pl.Trainer(max_epochs=epochs, accelerator="cpu", barebones=True)
-        trainer.fit(reader, loader(images, digits, shuffle=True))
+        batches = loader(images, digits, shuffle=True)
+        fit_alone(reader, batches, max_epochs=epochs, accelerator="cpu", barebones=True)
     return reader

@@ -13,11 +13,10 @@ from torch.utils.data import DataLoader
 from neurometa.errors import InputError
 from neurometa.learning.schedule import Schedule
 from neurometa.support.arrays import Array
-from neurometa.support.quiet import quiet_lightning
+from neurometa.support.isolation import fit_alone
 
 _WARM_UP = 0.1
 _PLAIN_TRAINER: dict[str, Any] = {
-    "devices": 1,
     "logger": False,
     "enable_checkpointing": False,
     "enable_model_summary": False,
@@ -36,7 +35,7 @@ def train(
         raise InputError("There are no rows to train on.")
     home = device_of(model)
     numbers: Any = range(rows)
-    with seeded(schedule.seed), quiet_lightning():
+    with seeded(schedule.seed):
         # Batch normalisation cannot train on a last batch of one.
         has_straggler = rows > 1 and rows % schedule.batch_size == 1
         batches = DataLoader(
@@ -44,7 +43,7 @@ def train(
         )
         task = _Task(model.train(), loss_of, schedule, len(batches) * schedule.epochs)
         options = {**_PLAIN_TRAINER, "max_epochs": schedule.epochs, **schedule.trainer}
-        pl.Trainer(**options).fit(task, batches)
+        fit_alone(task, batches, **options)
     model.to(home).eval()
     return [float(torch.stack(losses).mean()) for losses in task.losses]
 

@@ -1,3 +1,4 @@
+import fsspec
 import lightning.pytorch
 import numpy as np
 import pytest
@@ -5,7 +6,7 @@ import pytorch_lightning as pl
 import torch
 
 import neurometa as nm
-from neurometa.errors import FormatError, InputError
+from neurometa.errors import FormatError, InputError, NeurometaWarning
 from neurometa.integrations import CorrectorCallback
 from tests.integrations.helpers import (
     KNOWLEDGE,
@@ -156,3 +157,90 @@ def test_a_users_own_cue_in_a_checkpoint_needs_trust(trainer_with, tmp_path):
 def test_testing_before_fitting_is_refused(trainer_with):
     with pytest.raises(InputError, match="no corrector to test"):
         trainer_with(CorrectorCallback(repairer())).test(Model(), code_loader(4))
+
+
+def test_a_checkpoint_holds_a_corrector_only_of_its_own_weights(trainer_with, tmp_path):
+    callback = CorrectorCallback(repairer(), report=None)
+    each_step = pl.callbacks.ModelCheckpoint(
+        tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1
+    )
+    trainer = trainer_with([callback, each_step], max_epochs=3, check_val_every_n_epoch=2)
+    trainer.fit(model := Model(), code_loader(64), code_loader(200))
+    assert not torch.load(tmp_path / "step=3.ckpt")["callbacks"].get(callback.state_key)
+    with pytest.raises(InputError, match="weights had not been through validation"):
+        CorrectorCallback.load_corrector(tmp_path / "step=3.ckpt")
+    with pytest.warns(NeurometaWarning, match="weights have changed"):
+        trainer.test(model, code_loader(100), verbose=False)
+
+    trainer.validate(model, code_loader(200), verbose=False)
+    trainer.save_checkpoint(path := tmp_path / "validated.ckpt")
+    stored = CorrectorCallback.load_corrector(path)
+    assert stored.fitted.comparison == callback.corrector.fitted.comparison
+
+    # The same values in another order, with no training step between.
+    model.net.weight.data = model.net.weight.data.flip(0)
+    trainer.save_checkpoint(path)
+    with pytest.raises(InputError, match="fitted for other weights"):
+        CorrectorCallback.load_corrector(path)
+
+
+def test_a_restored_corrector_goes_on_into_the_next_checkpoint(trainer_with, tmp_path):
+    first = trainer_with(CorrectorCallback(repairer(), report=None))
+    first.validate(Model(), code_loader(200), verbose=False)
+    first.save_checkpoint(tmp_path / "first.ckpt")
+    second = trainer_with(CorrectorCallback(repairer(), report=None))
+    second.test(Model(), code_loader(50), ckpt_path=tmp_path / "first.ckpt", verbose=False)
+    second.save_checkpoint(tmp_path / "second.ckpt")
+    assert CorrectorCallback.load_corrector(tmp_path / "second.ckpt").verdict == "helps"
+
+
+def test_reports_and_checkpoints_at_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    root = f"memory://{tmp_path.name}"
+    callbacks = [
+        CorrectorCallback(repairer()),
+        CorrectorCallback(repairer(), name="other", report=f"{root}/elsewhere/{{stage}}.html"),
+    ]
+    trainer = pl.Trainer(
+        default_root_dir=root, callbacks=callbacks, logger=False, enable_progress_bar=False
+    )
+    trainer.validate(Model(), code_loader(200), verbose=False)
+    trainer.save_checkpoint(f"{root}/last.ckpt")
+    for name in ("neurometa_val.html", "elsewhere/val.html"):
+        assert b"helps" in fsspec.filesystem("memory").cat(f"{root}/{name}")
+    assert CorrectorCallback.load_corrector(f"{root}/last.ckpt").verdict == "helps"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: None, "no checkpoint file"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (lambda path: path.write_text("epoch,loss\n1,0.5\n"), "damaged"),
+        (lambda path: path.write_bytes(b"PK\x03\x04" + bytes(99)), "damaged"),
+        (lambda path: torch.save(torch.ones(2), path), "holds a Tensor"),
+        (lambda path: torch.save({"hyper_parameters": path}, path), "trusted=True"),
+        (lambda path: torch.save(Model().state_dict(), path), "holds no corrector"),
+    ],
+)
+def test_a_file_that_is_no_checkpoint_is_named(write, message, tmp_path):
+    write(tmp_path / "model.ckpt")
+    with pytest.raises(InputError, match=message):
+        CorrectorCallback.load_corrector(tmp_path / "model.ckpt")
+
+
+class Trained(nm.cues.LowConfidence):
+    """A user's cue that takes a gradient."""
+
+    def fit(self, predictions, labels=None):
+        weight = torch.ones(1, requires_grad=True)
+        (3 * weight).sum().backward()
+        self.gradient_ = weight.grad.item()
+        return self
+
+
+def test_a_cue_can_train_under_validate(trainer_with):
+    callback = CorrectorCallback(nm.Corrector(Trained(), repairer().reasoner), report=None)
+    trainer_with(callback).validate(Model(), code_loader(200), verbose=False)
+    assert callback.corrector.fitted.policy.trigger.cue.gradient_ == 3

@@ -13,9 +13,11 @@ from neurometa.core.contracts import Reasoner, knowledge_of
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError
+from neurometa.support.isolation import with_gradients
 from neurometa.support.options import require_count
 
 
+@with_gradients()
 def fine_tune(
     model: torch.nn.Module,
     inputs: torch.Tensor,

@@ -19,6 +19,7 @@ from neurometa.learning.schedule import Schedule
 from neurometa.learning.slot_inputs import SlotInputs, classify, labelled_items, read, shared_head
 from neurometa.learning.training import train
 from neurometa.support.arrays import Array, to_numpy
+from neurometa.support.isolation import with_gradients
 
 # A few unexplained rows are noise in the results, or long rows that the model still misreads.
 _TOLERATED = 0.05
@@ -51,6 +52,7 @@ class AbductiveLearner:
     unexplained_: Array | None = field(default=None, init=False, repr=False)
     confusable_: list[list[Any]] | None = field(default=None, init=False, repr=False)
 
+    @with_gradients()
     def fit(
         self, inputs: Any, given: Any = None, *, present: Any = None, labelled: Any = None
     ) -> Self:

@@ -24,6 +24,7 @@ from neurometa.learning.concepts.vocabulary import Vocabulary
 from neurometa.learning.schedule import Schedule
 from neurometa.learning.slot_inputs import SlotInputs, as_tensor, labelled_items, shared_head
 from neurometa.support.arrays import Array
+from neurometa.support.isolation import with_gradients
 from neurometa.support.options import require_count
 
 # The cue is fitted on no more inputs than this, since most detectors search them for neighbours.
@@ -79,6 +80,7 @@ class ConceptLearner:
     concepts_: list[Concept] | None = field(default=None, init=False, repr=False)
     specialised_: dict[str, list[str]] | None = field(default=None, init=False, repr=False)
 
+    @with_gradients()
     def fit(
         self, inputs: Any, given: Any, *, labelled: Any, held_out: Any, present: Any = None
     ) -> Self:

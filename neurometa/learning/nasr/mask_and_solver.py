@@ -22,6 +22,7 @@ from neurometa.learning.nasr.network import SLOPES, SlotTransformer, rule_distan
 from neurometa.learning.schedule import Schedule
 from neurometa.learning.training import seeded, train
 from neurometa.support.arrays import Array, chunks, flat
+from neurometa.support.isolation import with_gradients
 
 # What the neural solver takes an impossible class to be, so that it can still propose it.
 _LEAST_PROBABILITY = 1e-9
@@ -45,6 +46,7 @@ class Learned(ABC):
 
     _per_class: ClassVar[bool]
 
+    @with_gradients()
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         if self.width % len(SLOPES) or self.width < 1 or not 0 <= self.corruption <= 1:
             raise InputError(
