@@ -21,3 +21,4 @@ from .ranking import ood_quality as ood_quality
 from .ranking import risk_coverage as risk_coverage
 from .shared import Undefined as Undefined
 from .slices import by_slice as by_slice
+from .weaknesses import weak_spots as weak_spots

@@ -8,10 +8,13 @@ import numpy as np
 
 from neurometa.analysis.shared.labelled_slots import Slots, one_head
 from neurometa.core.predictions import Predictions
-from neurometa.support.arrays import chunks, flat
+from neurometa.support.arrays import Array, chunks, flat
 from neurometa.support.results import Result, Table, Undefined
 
 _UNSTATED = Undefined("the model states only the confidence of its own label")
+_SELDOM = 0.01
+_ROUNDING = 1e-15
+_MOST_WRONG_LABELS = 0.3
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,9 @@ def label_errors(
 ) -> Table[LabelError]:
     """The (row, slot) pairs whose true label deserves a second look, the most doubtful first.
 
-    In the manner of confident learning: the model gives another class at least the probability
-    that it gives that class, on average, where it is the label. The scores must be out of sample.
+    These are the labels that the model disputes at a confidence at which it is seldom wrong
+    itself: less often than labels are, or than once in a hundred. A weak model is seldom that
+    sure, so its list is short. The scores must be out of sample.
     """
     keys = ("row", "slot")
     outcome, truth, declared = one_head(predictions, labels, head)
@@ -67,18 +71,14 @@ def label_errors(
     said, true = flat(scores.codes), flat(truth.codes[declared.name])
     known, wrong = true >= 0, (true >= 0) & (true != said)
     confidence = np.exp(flat(scores.log_confidence()))
-    belief, rows = confidence.copy(), np.flatnonzero(wrong.any(axis=1))
+    doubted = wrong.copy()
+    doubted[known] &= _is_seldom_wrong(flat(scores.log_confidence())[known], wrong[known])
+    belief, rows = np.zeros(confidence.shape), np.flatnonzero(doubted.any(axis=1))
     for part in chunks(len(rows), declared.size * len(declared.classes)):
         some = rows[part]
         log_probs = scores.take(some).log_probs().reshape(len(some), declared.size, -1)
         at_label = np.take_along_axis(log_probs, np.maximum(true[some], 0)[..., None], -1)
-        belief[some] = np.where(wrong[some], np.exp(at_label[..., 0]), belief[some])
-    counts, totals = (
-        np.bincount(true[known], weights, len(declared.classes))
-        for weights in (None, belief[known])
-    )
-    usual = np.where(counts > 0, totals / np.maximum(counts, 1), np.inf)
-    doubted = wrong & (confidence >= usual[said])
+        belief[some] = np.exp(at_label[..., 0])
     order = np.argsort((belief - confidence)[doubted], kind="stable")
     is_stated = scores.has_distribution or bool(declared.attributes)
     records = {
@@ -91,3 +91,35 @@ def label_errors(
         for row, slot in np.argwhere(doubted)[order].tolist()
     }
     return Table(keys, records)
+
+
+def _is_seldom_wrong(log_confidence: Array, is_disputed: Array) -> Array:
+    """Part the disputes into the model's errors and the labels', by maximum likelihood.
+
+    The model's errors fade as a logistic curve of its log-odds. Wrong labels do not fade, so they
+    are the floor that is left: P(disputed) = floor + (1 − floor) · P(the model errs).
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit, logit
+
+    if not is_disputed.any():
+        return is_disputed
+    odds = logit(np.clip(np.exp(log_confidence), _ROUNDING, 1 - _ROUNDING))
+    # In units of their spread, so that a model that is merely overconfident gets the same list.
+    levels, level = np.unique((odds / (odds.std() or 1)).round(2), return_inverse=True)
+    disputed, agreed = (
+        np.bincount(level, each, len(levels)) for each in (is_disputed, ~is_disputed)
+    )
+
+    def chances(guess: Array) -> tuple[Array, Array]:
+        return expit(guess[0]), expit(guess[1] - guess[2] * levels)
+
+    def surprise(guess: Array) -> float:
+        floor, errs = chances(guess)
+        chance = np.clip(floor + (1 - floor) * errs, 1e-12, 1 - 1e-12)
+        return float(-disputed @ np.log(chance) - agreed @ np.log1p(-chance))
+
+    # With no least slope, a curve that is flat could pass for the floor.
+    floor, errs = chances(minimize(surprise, [-4, 0, 2], bounds=[(-15, 0), (-50, 50), (1, 20)]).x)
+    # A floor that high says more of the model's confidence than of the labels.
+    return np.asarray(errs < (max(floor, _SELDOM) if floor < _MOST_WRONG_LABELS else 0))[level]
