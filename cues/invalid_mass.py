@@ -7,6 +7,7 @@ import numpy as np
 
 from neurometa.core.evidence import assignment_of, grounding_of, weights_of
 from neurometa.core.predictions import Predictions
+from neurometa.core.scene_violations import kept_mass
 from neurometa.errors import LimitError
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.diagram import Diagram
@@ -18,7 +19,8 @@ from neurometa.support.arrays import Array, chunks
 class InvalidMass:
     """1 − P(the hard and the flagging rules hold | scores). The rules must compile.
 
-    Unlike `Violation` it is graded, and also rises when the labels only just obey the rules.
+    Unlike `Violation` it is graded, and also rises when the labels only just obey the rules. Under
+    a rule across rows, it is the share of the row's belief that the rest of its scene rules out.
     """
 
     knowledge: Knowledge
@@ -28,7 +30,10 @@ class InvalidMass:
         log_valid = np.zeros(len(predictions))
         for rows, diagram, weights, _ in _pieces(predictions, grounding_of(predictions)):
             log_valid[rows] += diagram.log_mass(weights, np.exp(weights))
-        return np.asarray(-np.expm1(np.minimum(log_valid, 0)))
+        invalid = np.asarray(-np.expm1(np.minimum(log_valid, 0)))
+        if self.knowledge.scene_rules and len(predictions):
+            invalid += (1 - invalid) * (1 - kept_mass(predictions).prod(axis=1))
+        return invalid
 
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
         """For each slot, 1 − P(its label | scores, rules), and 0 if no rule binds it."""
@@ -42,6 +47,8 @@ class InvalidMass:
                 diagram.marginals(weights), starts + np.maximum(own[:, diagram.slots], 0), 1
             )
             doubt[np.ix_(rows, diagram.slots)] = 1 - np.nan_to_num(belief)
+        if self.knowledge.scene_rules and len(bound):
+            doubt += (1 - doubt) * (1 - kept_mass(bound))
         return {
             name: doubt[:, layout.slots[head.name]].reshape(len(bound), *head.shape)
             for name, head in zip(predictions.heads, bound.heads.values(), strict=True)

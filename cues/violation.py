@@ -6,6 +6,7 @@ import numpy as np
 
 from neurometa.core.evidence import assignment_of, grounding_of
 from neurometa.core.predictions import Predictions
+from neurometa.core.scene_violations import clause_faults
 from neurometa.core.violations import violation_counts
 from neurometa.knowledge import Knowledge
 from neurometa.support.arrays import Array
@@ -17,7 +18,7 @@ class Violation:
 
     Rules that only fail together, because no hidden values fit them all, count as one. So do a
     given value that is not among its head's classes, and a row that a solver cannot decide in a
-    second.
+    second. A rule across rows counts against the rows at fault.
     """
 
     knowledge: Knowledge
@@ -41,6 +42,8 @@ class Violation:
             counts[np.ix_(~is_known, component.slots)] += ~component.holds(
                 assignment[~is_known], unique=True
             )[:, None]
+        for clause, faults in clause_faults(bound).items():
+            counts[:, clause.slots] += faults[:, None]
         return {
             name: counts[:, grounding.layout.slots[head.name]].reshape(len(bound), *head.shape)
             for name, head in zip(predictions.heads, bound.heads.values(), strict=True)

@@ -16,6 +16,7 @@ from neurometa.knowledge import Knowledge
 from neurometa.reasoners.engines.chunk import Solved, Solver
 from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.reasoners.engines.reasons import reason_for
+from neurometa.reasoners.scenes.solver import SceneSolver
 from neurometa.reasoners.shared.soft_weights import fitted_weights
 from neurometa.support.arrays import Array, chunks, flat, to_numpy
 from neurometa.support.jobs import run_jobs
@@ -27,6 +28,8 @@ _SOLVER_ROWS = 128
 @dataclass
 class MostProbable:
     """Repairs each row to the labelling of greatest probability that obeys the rules, exactly.
+
+    Under rules across rows it repairs whole scenes, and a row's confidence is its marginal.
 
     Args:
         knowledge: The heads and the rules.
@@ -82,18 +85,28 @@ class MostProbable:
         """With `suspect`, only the marked slots may change, unless that leaves no solution."""
         bound = predictions.with_knowledge(self.knowledge)
         masks = None if suspect is None else _masks(predictions, bound, suspect)
+        if self._is_across(bound):
+            return self._scene_solver.repair(bound, masks)
         solver = self._solver
         because = partial(reason_for, solver, bound, masks)
         return self._outcomes(bound, solver.repair, masks, because)[0]
 
     def assess(self, predictions: Predictions) -> Outcome:
         """Keep the model's labels, but give their posterior and the hidden heads that fit them."""
-        return self._outcomes(predictions.with_knowledge(self.knowledge), self._solver.assess)[0]
+        bound = predictions.with_knowledge(self.knowledge)
+        if self._is_across(bound):
+            return self._scene_solver.assess(bound)
+        return self._outcomes(bound, self._solver.assess)[0]
 
     def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
         """The k best labellings, as k outcomes. A row that has no more is `infeasible`."""
         if k < 1:
             raise InputError(f"k must be at least 1, not {k}.")
+        for name in self.knowledge.scene_rules:
+            raise InputError(
+                f"`k_best` ranks each row's labellings, and rule {name!r} ties rows together. "
+                "Use `marginals` for a row's alternatives."
+            )
         bound = predictions.with_knowledge(self.knowledge)
         outcomes = self._outcomes(bound, partial(self._solver.k_best, k=k))
         return outcomes if len(bound) else outcomes * k
@@ -101,6 +114,8 @@ class MostProbable:
     def marginals(self, predictions: Predictions) -> dict[str, Array]:
         """Each slot's posterior, laid out as `predictions.probs`. NaN where there is no diagram."""
         bound = predictions.with_knowledge(self.knowledge)
+        if self._is_across(bound):
+            return self._scene_solver.marginals(bound)
         heads = bound.heads
         result = {n: np.empty((len(bound), *h.shape, len(h.classes))) for n, h in heads.items()}
         for rows in self._spans(bound) if len(bound) else ():
@@ -113,6 +128,13 @@ class MostProbable:
     @property
     def _solver(self) -> Solver:
         return Solver(self.engine, self.time_limit, self.min_mass, self.weights_, self.bound_work)
+
+    @property
+    def _scene_solver(self) -> SceneSolver:
+        return SceneSolver(self._solver, self.n_jobs, self.progress)
+
+    def _is_across(self, predictions: Predictions) -> bool:
+        return bool(self.knowledge.scene_rules and len(predictions))
 
     def _outcomes(
         self,

@@ -6,10 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from neurometa.core.predictions import Predictions
+from neurometa.core.scenes import Scenes
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.grounding import PRESENT, SOFT, Grounding, ground
 from neurometa.knowledge.heads import MISSING
+from neurometa.knowledge.scenes.clauses import Pairs
 from neurometa.knowledge.syntax.mentions import completed, is_unbounded
 from neurometa.support.arrays import Array, flat
 
@@ -65,6 +67,26 @@ def assignment_of(
         assignment[:, layout.slots[PRESENT].start + at] = (values != MISSING).all(axis=1)
         values[values == MISSING] = 0
     return assignment
+
+
+def scenes_of(predictions: Predictions) -> Scenes:
+    """The scenes, for a rule across rows."""
+    if predictions.by_scene is None:
+        rule = next(iter(grounding_of(predictions).knowledge.scene_rules))
+        raise InputError(
+            f"Rule {rule!r} reaches across the rows of a scene, but these predictions have no "
+            "scenes. Pass `scenes=`, an id for each row's video or image. In a file, name that "
+            "array or column `scenes`, or point to it with `columns`."
+        )
+    return predictions.by_scene
+
+
+def pairs_of(grounding: Grounding, assignment: Array, starts: Array) -> Pairs:
+    """An assignment of whole scenes in order, as the rules across rows read it."""
+    slots, codes = grounding.layout.slots, assignment.copy()
+    for at, name in enumerate(grounding.unbounded):
+        codes[assignment[:, slots[PRESENT].start + at] == 0, slots[name]] = MISSING
+    return Pairs.of(codes, starts)
 
 
 def weights_of(predictions: Predictions, grounding: Grounding, assignment: Array) -> Array:

@@ -1,7 +1,7 @@
 """Why a row came out as it did. Worked out on demand, one row at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,20 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Neighbour:
+    """Another row of the scene, whose labels the model's own would have clashed with."""
+
+    row: int
+    """Its position in the outcome."""
+    rule: str
+    labels: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        labels = ", ".join(f"{slot} = {value}" for slot, value in self.labels.items())
+        return f"row {self.row} ({labels}) under `{self.rule}`"
+
+
+@dataclass(frozen=True)
 class Reason:
     """What one step has to say about a row. `text` reads on from "because"."""
 
@@ -39,6 +53,7 @@ class Reason:
     """The second best labelling, as the slots in which it differs from the best."""
     runner_up_odds: float = float("nan")
     """Its probability, as a share of the best one's."""
+    neighbours: tuple[Neighbour, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +73,16 @@ class Note:
     def reason(self, row: int) -> Reason | None:
         if self.rows[row] < 0:
             return None
-        return Reason(self.source) if isinstance(self.source, str) else self.source(self.rows[row])
+        if isinstance(self.source, str):
+            return Reason(self.source)
+        reason = self.source(self.rows[row])
+        # The source numbers rows as it got them. Some may have been picked out or moved since.
+        neighbours = (
+            replace(each, row=int(position))
+            for each in reason.neighbours
+            for position in np.flatnonzero(self.rows == each.row)[:1]
+        )
+        return replace(reason, neighbours=tuple(neighbours))
 
 
 @dataclass(frozen=True)
@@ -83,6 +107,11 @@ class Explanation:
         return next((reason.runner_up for reason in self.reasons if reason.runner_up), None)
 
     @property
+    def neighbours(self) -> tuple[Neighbour, ...]:
+        """The other rows of its scene that forced the change."""
+        return tuple(each for reason in self.reasons for each in reason.neighbours)
+
+    @property
     def summary(self) -> str:
         """One line: what happened, and because of what."""
         events = [*map(str, self.changes)]
@@ -93,6 +122,8 @@ class Explanation:
         if broken := self.broken:
             names = ", ".join(f"`{rule}`" for rule in broken)
             causes.insert(0, f"{names} {'was' if len(broken) == 1 else 'were'} broken")
+        if neighbours := self.neighbours:
+            causes.append(f"its own label clashes with {' and '.join(map(str, neighbours))}")
         return "; ".join(events) + (f", because {' and '.join(causes)}" if causes else "")
 
     def __str__(self) -> str:

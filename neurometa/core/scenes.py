@@ -66,11 +66,18 @@ class Scenes:
         return np.asarray(by_scene[self.numbers])
 
     def parts(self, rows: int) -> Iterator[tuple[Array, Array]]:
-        """The `sequence` and `starts` of runs of whole scenes, each of about so many rows."""
-        cuts = np.unique(self.starts[:-1] // max(rows, 1), return_index=True)[1]
-        for first, last in zip(cuts, [*cuts[1:], len(self)], strict=False):
-            starts = self.starts[first : last + 1]
-            yield self.sequence[starts[0] : starts[-1]], starts - starts[0]
+        """The `sequence` and `starts` of sets of whole scenes, each of about so many rows.
+
+        Their sizes round up to one power of two, so that none changes how another is solved.
+        """
+        powers = np.ceil(np.log2(self.sizes))
+        for power in np.unique(powers):
+            alike = np.flatnonzero(powers == power)
+            count = max(int(rows // 2**power), 1)
+            for some in np.split(alike, range(count, len(alike), count)):
+                starts = np.r_[0, np.cumsum(self.sizes[some])]
+                shifts = np.repeat(self.starts[some] - starts[:-1], self.sizes[some])
+                yield self.sequence[np.arange(starts[-1]) + shifts], starts
 
 
 def checked_scenes(scenes: Any, order: Any, groups: Array | None, rows: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurometa.core.evidence import assignment_of, grounding_of
 from neurometa.core.predictions import Predictions
+from neurometa.core.scene_violations import scene_faults
 from neurometa.knowledge.grounding import Grounding
 from neurometa.knowledge.heads import UNDECLARED
 from neurometa.support.arrays import Array, chunks
@@ -20,7 +21,7 @@ def broken_rules(
     Unknown slots (hidden, missing, or negative in `codes`) may take any value. Where only several
     rules together leave them none, a minimal set of those is blamed. `unique(HEAD)` is broken
     where the hard rules hold but leave that head open. What a solver cannot decide in a second is
-    not counted as broken.
+    not counted as broken. A rule across rows is broken by the rows at fault.
     """
     if not len(predictions):
         return {
@@ -43,7 +44,7 @@ def broken_rules(
     if unique := [head.name for head in grounding.heads if head.unique]:
         ambiguous = broken[f"unique({', '.join(unique)})"] = np.zeros(len(assignment), dtype=bool)
         ambiguous[rows] = ~grounding.holds(grounding.hard, assignment[rows], unique=True)
-    return broken
+    return broken | scene_faults(predictions, codes)
 
 
 def violation_counts(predictions: Predictions) -> Array:
@@ -53,9 +54,14 @@ def violation_counts(predictions: Predictions) -> Array:
         return np.zeros(0)
     grounding = grounding_of(predictions)
     if rows == 1 or len(spans := list(chunks(rows, len(grounding.layout.owners)))) == 1:
-        return _counts(grounding, assignment_of(predictions, grounding))
-    bare = predictions.bare()
-    return np.concatenate([_counts(grounding, assignment_of(bare[s], grounding)) for s in spans])
+        counts = _counts(grounding, assignment_of(predictions, grounding))
+    else:
+        bare = predictions.bare()
+        parts = [_counts(grounding, assignment_of(bare[span], grounding)) for span in spans]
+        counts = np.concatenate(parts)
+    for faults in scene_faults(predictions).values():
+        counts += faults
+    return counts
 
 
 def flagged(predictions: Predictions) -> Array:
@@ -64,7 +70,9 @@ def flagged(predictions: Predictions) -> Array:
     if not len(predictions) or not any(rule.action == "flag" for rule in rules):
         return np.zeros(len(predictions), dtype=bool)
     grounding = grounding_of(predictions)
-    return ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
+    marks = ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
+    faults = scene_faults(predictions) if grounding.across.flags else {}
+    return np.asarray(np.any([marks, *(faults[name] for name in grounding.across.flags)], axis=0))
 
 
 def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: float) -> list[int]:

@@ -12,6 +12,8 @@ from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.layout import Layout
+from neurometa.knowledge.scenes.links import Link
+from neurometa.knowledge.scenes.rules import SceneRules
 from neurometa.knowledge.syntax.lowering import lowered, names_head
 from neurometa.support.arrays import Array
 
@@ -36,7 +38,7 @@ class Grounding:
         unbounded: tuple[str, ...] = (),
     ) -> None:
         self.knowledge, self._open_heads, self.unbounded = knowledge, open_heads, unbounded
-        rules = knowledge.rules
+        rules = {n: rule for n, rule in knowledge.rules.items() if n not in knowledge.scene_rules}
         self.soft = tuple(name for name, rule in rules.items() if rule.weight is not None)
         self.flags = tuple(name for name, rule in rules.items() if rule.action == "flag")
         self.heads = heads
@@ -48,6 +50,8 @@ class Grounding:
         conditions = lowered(knowledge, self.layout, open_heads)
         self.conditions = {name: self._waived(name, each) for name, each in conditions.items()}
         self.hard = tuple(name for name in self.conditions if name not in self.soft + self.flags)
+        self.across = SceneRules(knowledge, self.layout, open_heads)
+        """The rules across rows. All else here is about the rules of one row."""
         self._components: dict[frozenset[str], list[Component]] = {}
 
     def components(self, rules: Collection[str]) -> list[Component]:
@@ -82,6 +86,11 @@ class Grounding:
             components = independent_components(hard + tied, self.layout)
         self._refuse_hollow_uniqueness(components)
         return components
+
+    @cached_property
+    def links(self) -> list[Link]:
+        """What a repair must satisfy across rows."""
+        return self.across.links(self.repair_components)
 
     @cached_property
     def free_slots(self) -> Array:

@@ -37,14 +37,14 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(*arguments)
 
 
-def _compiled(function: Kernel) -> Kernel:
+def compiled(function: Kernel) -> Kernel:
     kernel = numba.njit(nogil=True)(function)
     with suppress(RuntimeError):  # nowhere to write the cache
         kernel._cache = _Cache(function)
     return cast(Kernel, kernel)
 
 
-@_compiled
+@compiled
 def best_and_mass(
     edges: Array,
     first: Array,
@@ -123,7 +123,7 @@ def best_and_mass(
     return totals
 
 
-@_compiled
+@compiled
 def _best_edges(
     edges: Array, first: Array, best: Array, steps: Array, in_logs: bool, tie: float
 ) -> Array:
@@ -139,7 +139,7 @@ def _best_edges(
     return level
 
 
-@_compiled
+@compiled
 def normalise(scores: Array, are_logits: bool, probs: Array, start: int) -> None:
     """Write (rows, slots, classes) scores, as probabilities, into the columns from `start` on."""
     classes = scores.shape[2]
@@ -156,7 +156,7 @@ def normalise(scores: Array, are_logits: bool, probs: Array, start: int) -> None
                 probs[row, first + code] /= total
 
 
-@_compiled
+@compiled
 def forward_backward(
     edges: Array, first: Array, reads: Array, weights: Array
 ) -> tuple[Array, Array]:
@@ -187,7 +187,7 @@ def forward_backward(
     return totals, shares
 
 
-@_compiled
+@compiled
 def k_best(
     edges: Array, first: Array, reads: Array, weights: Array, assignments: Array, tie: float
 ) -> Array:
@@ -202,7 +202,7 @@ def k_best(
     return totals
 
 
-@_compiled
+@compiled
 def _heaviest_paths(
     edges: Array, first: Array, reads: Array, steps: Array, assignments: Array, tie: float
 ) -> Array:

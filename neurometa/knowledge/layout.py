@@ -49,6 +49,9 @@ class Layout:
         head = self.owners[slot]
         return head.slot_name(slot - self.slots[head.name].start)
 
+    def columns_of(self, slots: Iterable[int]) -> list[int]:
+        return [column for slot in slots for column in range(*self.offsets[slot : slot + 2])]
+
     def code(self, slot: int) -> Expr:
         """The expression for a slot's code: the same object each time."""
         if slot not in self._codes:

@@ -1,6 +1,7 @@
 """One chunk of rows under the rules: the components' answers put together, and their posterior."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,6 +49,23 @@ class Batch:
             self.weights[:, self.layout.columns[SOFT]][:, ::2] = [
                 -prices[n] for n in grounding.soft
             ]
+
+    def weighing(self, weights: Array, rows: Array | slice = slice(None)) -> "Batch":
+        """Some of the same rows, under other weights."""
+        other = copy.copy(self)
+        for cached in ("log_normaliser", "log_valid_mass", "_probs"):
+            vars(other).pop(cached, None)
+        other.own, other.weights, other._bounds = self.own[rows], weights, None
+        return other
+
+    def fixing(self, slots: Sequence[int], codes: Array) -> "Batch":
+        """The same rows, as if the model had been certain of these codes for some slots."""
+        other = self.weighing(self.weights.copy())
+        other.own = self.own.copy()
+        other.own[:, slots] = codes
+        other.weights[:, self.layout.columns_of(slots)] = -np.inf
+        np.put_along_axis(other.weights, self.layout.offsets[slots] + other.own[:, slots], 0, 1)
+        return other
 
     def best(self, suspect: Mapping[str, Array] | None = None) -> Answers:
         """The best labelling that changes only `suspect` slots, in each component that has one."""
@@ -106,7 +124,7 @@ class Batch:
     @cached_property
     def log_normaliser(self) -> Array:
         """The total weight of the valid labellings. NaN where it is not known exactly."""
-        return self._log_mass(self.grounding.repair_components) + np.where(
+        return self.log_mass(self.grounding.repair_components) + np.where(
             self._counts_twice, np.nan, 0
         )
 
@@ -114,7 +132,7 @@ class Batch:
     def log_valid_mass(self) -> Array:
         if not self.grounding.soft:
             return self.log_normaliser
-        return self._log_mass(self.grounding.components(self.grounding.hard))
+        return self.log_mass(self.grounding.components(self.grounding.hard))
 
     def least_valid_mass(self, answers: Answers) -> Array:
         """The valid mass, or where that is not known, a lower bound on it."""
@@ -206,7 +224,8 @@ class Batch:
     def _holding(self, trusted: Array) -> Array:
         return np.asarray(self.weights + self.layout.pinned(np.where(trusted, self.own, -1)))
 
-    def _log_mass(self, components: list[Component]) -> Array:
+    def log_mass(self, components: list[Component]) -> Array:
+        """The total weight of the labellings that satisfy some components. NaN if not known."""
         total = np.zeros(len(self.own))
         for component in components:
             for missing, rows in component.by_missing(self.own):

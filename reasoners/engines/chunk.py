@@ -45,10 +45,13 @@ class Solver(NamedTuple):
     weights: Mapping[str, float] | None
     bound_work: int = 0
 
+    def prices(self, grounding: Grounding) -> Mapping[str, float]:
+        rules = grounding.knowledge.rules
+        return self.weights or {name: rule.weight or 0 for name, rule in rules.items()}
+
     def batch(self, predictions: Predictions) -> Batch:
         grounding = grounding_of(predictions)
-        rules = grounding.knowledge.rules
-        prices = self.weights or {name: rules[name].weight or 0 for name in grounding.soft}
+        prices = self.prices(grounding)
         return Batch(predictions, grounding, prices, self.engine, self.time_limit, self.bound_work)
 
     def repair(self, predictions: Predictions, masks: Mapping[str, Array] | None) -> list[Solved]:
@@ -63,7 +66,7 @@ class Solver(NamedTuple):
         batch = self.batch(predictions)
         answers = batch.as_it_stands()
         solved = _solved(predictions, batch, answers)
-        is_broken = (answers.status == INFEASIBLE) & (not _is_bare(predictions))
+        is_broken = (answers.status == INFEASIBLE) & (not is_bare(predictions))
         solved.confidence[is_broken & (batch.log_valid_mass > -np.inf)] = 0
         solved.least_confidence[is_broken & np.isnan(batch.log_valid_mass)] = 0
         # Only an undeclared given value makes such a row abstain.
@@ -97,10 +100,10 @@ class Solver(NamedTuple):
         found = solve_directly(predictions, grounding, keep) if grounding.is_plain else None
         if found is None:
             return None
-        codes, status = _codes(grounding, found.assignment), found.is_changed.astype(np.int8)
+        codes, status = codes_by_head(grounding, found.assignment), found.is_changed.astype(np.int8)
         confidence, valid_mass = found.confidence, found.valid_mass
         unknown = np.full(len(status), np.nan)
-        if _is_bare(predictions):
+        if is_bare(predictions):
             confidence, valid_mass = unknown.copy(), unknown.copy()
         return Solved(codes, status, confidence, valid_mass, found.optimal, unknown, unknown)
 
@@ -110,10 +113,10 @@ def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
     is_found = answers.status == KEPT
     assignment = np.where(is_found[:, None], answers.assignment, batch.own)
     is_changed = ((assignment != batch.own) & batch.is_labelled).any(axis=1)
-    unknown = np.nan if _is_bare(predictions) else 0
+    unknown = np.nan if is_bare(predictions) else 0
     log_posterior = answers.log_weight - np.where(is_found, batch.log_normaliser, np.nan)
     return Solved(
-        _codes(batch.grounding, assignment),
+        codes_by_head(batch.grounding, assignment),
         np.where(is_found, is_changed, answers.status).astype(np.int8),
         np.exp(np.minimum(log_posterior + unknown, 0)),
         np.exp(np.minimum(batch.log_valid_mass + unknown, 0)),
@@ -123,7 +126,7 @@ def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
     )
 
 
-def _codes(grounding: Grounding, assignment: Array) -> dict[str, Array]:
+def codes_by_head(grounding: Grounding, assignment: Array) -> dict[str, Array]:
     slots, rows = grounding.layout.slots, len(assignment)
     return {
         head.name: assignment[:, slots[head.name]].astype(head.code_type).reshape(rows, *head.shape)
@@ -132,6 +135,6 @@ def _codes(grounding: Grounding, assignment: Array) -> dict[str, Array]:
     }
 
 
-def _is_bare(predictions: Predictions) -> bool:
+def is_bare(predictions: Predictions) -> bool:
     """Labels with no confidence have no probabilities, and so no posterior."""
     return not all(predictions.scores(name).has_confidence for name in predictions.heads)

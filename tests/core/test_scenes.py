@@ -19,7 +19,7 @@ def test_rows_go_by_order_and_then_by_position():
 def test_parts_hold_whole_scenes():
     scenes = frames(7, scenes=[0, 0, 0, 1, 2, 2, 3]).by_scene
     parts = [(rows.tolist(), starts.tolist()) for rows, starts in scenes.parts(2)]
-    assert parts == [([0, 1, 2], [0, 3]), ([3], [0, 1]), ([4, 5], [0, 2]), ([6], [0, 1])]
+    assert parts == [([3, 6], [0, 1, 2]), ([4, 5], [0, 2]), ([0, 1, 2], [0, 3])]
 
 
 def test_a_scene_is_a_group_unless_groups_are_given():

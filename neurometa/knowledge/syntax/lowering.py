@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 from neurometa.knowledge import algebra
 from neurometa.knowledge.declarations import Declarations
@@ -18,22 +19,33 @@ from neurometa.knowledge.syntax.parsing import parse
 def lowered(
     knowledge: Declarations, layout: Layout, open_heads: Collection[str]
 ) -> dict[str, Expr]:
-    """The condition of each rule, and one for each padded head: that only its end is pad."""
-    scope = {**knowledge.constants, **knowledge.tables, **head_values(layout, open_heads)}
-    declared = {name for name, head in knowledge.heads.items() if head.classes}
+    """The condition of each rule of one row, and of each padded head: that only its end is pad."""
+    scope = scope_of(knowledge, layout, open_heads)
     conditions = {}
     for name, rule in knowledge.rules.items():
         if callable(rule.source):
             conditions[name] = foreign.predicate(name, rule.source, layout)
         elif rule.is_smt:
             conditions[name] = foreign.smt(name, rule.source, layout)
-        else:
-            functions = Functions(knowledge.hierarchy, declared)
+        elif name not in knowledge.scene_rules:
+            functions = functions_for(knowledge)
             conditions[name] = Interpreter(parse(name, rule.source), scope, functions).run()
     for name, head in layout.heads.items():
         if head.pad is not None and head.pad in head.classes:
             conditions[f"padding({name})"] = _only_trailing(head, layout.slots[name].start)
     return conditions
+
+
+def scope_of(
+    knowledge: Declarations, layout: Layout, open_heads: Collection[str]
+) -> dict[str, Any]:
+    """What each name stands for in a rule."""
+    return {**knowledge.constants, **knowledge.tables, **head_values(layout, open_heads)}
+
+
+def functions_for(knowledge: Declarations) -> Functions:
+    declared = {name for name, head in knowledge.heads.items() if head.classes}
+    return Functions(knowledge.hierarchy, declared)
 
 
 def names_head(rule: Rule, head: str) -> bool:

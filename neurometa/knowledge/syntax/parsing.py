@@ -12,6 +12,13 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 200
 
 # The least and the most arguments of each function.
+ACROSS_ROWS = {
+    "count": (1, 1),
+    "distinct": (1, 2),
+    "in_order": (2, 2),
+    "previous": (1, 1),
+    "same": (1, 1),
+}
 FUNCTIONS = {
     "abs": (1, 1),
     "all": (1, 1),
@@ -29,13 +36,7 @@ FUNCTIONS = {
     "range": (1, 3),
     "sum": (1, 1),
     "table": (2, 2),
-}
-ACROSS_ROWS = {
-    "count": (1, 1),
-    "distinct": (1, 2),
-    "in_order": (2, 2),
-    "previous": (1, 1),
-    "same": (1, 1),
+    **ACROSS_ROWS,
 }
 _NODES = (
     *(ast.BoolOp, ast.UnaryOp, ast.BinOp, ast.Compare, ast.IfExp, ast.Call, ast.Constant, ast.Name),

@@ -33,11 +33,9 @@ def one_of_rows(slots: Any, table: Any, declared: Collection[str]) -> Expr:
     """Whether the slots are one of the rows. The knowledge lists the `declared` heads' classes."""
     cells = [values.as_choice(cell) for cell in values.leaves(slots)]
     rows = _aligned_rows(table, cells)
-    meanings = [_meanings(cell, {row[at] for row in rows}) for at, cell in enumerate(cells)]
-    for cell, meaning in zip(cells, meanings, strict=True):
-        if cell.head is not None and not cell.is_open:
-            unknown = [entry for entry, codes in meaning.items() if not codes]
-            _report_unknown(cell.head, unknown, is_fatal=cell.head.name in declared)
+    meanings = [
+        codes_of_entries(cell, {row[at] for row in rows}, declared) for at, cell in enumerate(cells)
+    ]
     coded = [codes for row in rows for codes in product(*map(dict.__getitem__, meanings, row))]
     selectors = [cell.selector for cell in cells]
     if all(cell.slot is not None or len(cell.options) == 1 for cell in cells):
@@ -46,6 +44,17 @@ def one_of_rows(slots: Any, table: Any, declared: Collection[str]) -> Expr:
     return algebra.any_of(
         algebra.all_of(map(algebra.equal, selectors, map(algebra.constant, row))) for row in coded
     )
+
+
+def codes_of_entries(
+    cell: Choice, entries: set[Any], declared: Collection[str]
+) -> dict[Any, list[int]]:
+    """The options that each listed entry stands for. One that is no class is reported."""
+    meanings = _meanings(cell, entries)
+    if cell.head is not None and not cell.is_open:
+        unknown = [entry for entry, codes in meanings.items() if not codes]
+        _report_unknown(cell.head, unknown, is_fatal=cell.head.name in declared)
+    return meanings
 
 
 def _aligned_rows(table: Any, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:

@@ -1,0 +1,1 @@
+"""How `MostProbable` answers whole scenes, when rules reach across their rows."""
