@@ -70,6 +70,7 @@ nav:
       - new-concepts.md
       - language.md
   - The project:
+      - reference.md
       - extending.md
       - architecture.md
       - benchmarks.md

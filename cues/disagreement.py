@@ -26,6 +26,10 @@ class Disagreement(SlotCue):
       included: the mutual information of deep ensembles (Lakshminarayanan et al. 2017).
 
     Higher is more suspect, and a row scores as its worst slot. Classes are matched by value.
+
+    Examples:
+        >>> other, _ = nm.testing.example(seed=1)
+        >>> scores = nm.cues.Disagreement(["other"]).score(predictions.with_context(other=other))
     """
 
     others: str | Sequence[str]

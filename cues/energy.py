@@ -17,11 +17,15 @@ _NO_OVERFLOW = 60
 
 @dataclass
 class Energy(SlotCue):
-    """−T log Σ exp(logit / T), in the manner of Liu et al. 2020.
+    """The energy score, which is high for unfamiliar input.
 
-    Higher is more suspect. A row scores the sum over its slots: the energy of its labelling.
-    It takes real logits, since a softmax removes the very quantity that it measures. An attribute
-    of a multi-label head has the logits ±z/2, so that a firm "no" is as sure as a firm "yes".
+    −T log Σ exp(logit / T), in the manner of Liu et al. 2020. Higher is more suspect. A row scores
+    the sum over its slots: the energy of its labelling. It takes real logits, since a softmax
+    removes the very quantity that it measures. An attribute of a multi-label head has the logits
+    ±z/2, so that a firm "no" is as sure as a firm "yes".
+
+    Examples:
+        >>> scores = nm.cues.Energy().score(predictions)
     """
 
     head: str | None = None

@@ -13,9 +13,13 @@ from neurometa.support.arrays import Array
 
 @dataclass
 class Entropy(SlotCue):
-    """−Σ p log p, in nats (Shannon 1948).
+    """The entropy of the model's distribution.
 
-    Higher is more suspect. A row scores the sum over its slots: the entropy of its labelling.
+    −Σ p log p, in nats (Shannon 1948). Higher is more suspect. A row scores the sum over its slots:
+    the entropy of its labelling.
+
+    Examples:
+        >>> scores = nm.cues.Entropy().score(predictions)
     """
 
     head: str | None = None

@@ -15,11 +15,15 @@ from neurometa.support.arrays import Array, to_numpy
 
 @dataclass
 class Function:
-    """Whatever `function(predictions)` returns. Higher must be more suspect.
+    """A cue made from a function of your own.
 
-    It returns a number for each row, which then stands for all of its slots; or one for each
-    slot, as a mapping from head name or as a bare array for one head. A row then scores as its
-    worst slot. `needs` says what it reads, such as "embeddings" or "context.NAME".
+    Whatever `function(predictions)` returns. Higher must be more suspect. It returns a number for
+    each row, which then stands for all of its slots; or one for each slot, as a mapping from head
+    name or as a bare array for one head. A row then scores as its worst slot. `needs` says what it
+    reads, such as "embeddings" or "context.NAME".
+
+    Examples:
+        >>> scores = nm.cues.Function(lambda rows: -rows.logits().max(axis=-1)).score(predictions)
     """
 
     function: Callable[[Predictions], Any]

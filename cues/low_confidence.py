@@ -12,7 +12,12 @@ from neurometa.support.arrays import Array
 
 @dataclass
 class LowConfidence:
-    """1 − the model's probability that all its labels are right, in one head or in all."""
+    """1 − the model's probability that all its labels are right, in one head or in all.
+
+    Examples:
+        >>> nm.cues.LowConfidence().score(nm.Predictions.from_probs([[0.75, 0.25]])).round(2)
+        array([0.25])
+    """
 
     head: str | None = None
     needs: ClassVar[frozenset[str]] = frozenset({"confidence"})

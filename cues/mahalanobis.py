@@ -69,11 +69,15 @@ ClassesAndAll: TypeAlias = tuple[Gaussians, Gaussians]
 
 @dataclass
 class Mahalanobis(PointCue[Gaussians]):
-    """The least (x − μ)ᵀ Σ⁻¹ (x − μ) over the class means, in the manner of Lee et al. 2018.
+    """The Mahalanobis distance from a row's embedding to the nearest class.
 
-    The classes share Σ, which is shrunk towards a sphere by `shrinkage`. By default the amount is
+    The least (x − μ)ᵀ Σ⁻¹ (x − μ) over the class means, in the manner of Lee et al. 2018. The
+    classes share Σ, which is shrunk towards a sphere by `shrinkage`. By default the amount is
     estimated (Chen et al. 2010), so that it works with fewer rows than dimensions. Higher is more
     suspect, and a row scores as its worst slot.
+
+    Examples:
+        >>> scores = nm.cues.Mahalanobis().fit(predictions, labels).score(predictions)
     """
 
     head: str | None = None
@@ -92,6 +96,9 @@ class RelativeMahalanobis(PointCue[ClassesAndAll]):
 
     Directions that tell no classes apart cancel, which suits input that is only a little
     unfamiliar. Higher is more suspect, and a row scores as its worst slot.
+
+    Examples:
+        >>> scores = nm.cues.RelativeMahalanobis().fit(predictions, labels).score(predictions)
     """
 
     head: str | None = None

@@ -13,10 +13,15 @@ from neurometa.support.arrays import Array
 
 @dataclass
 class Margin(SlotCue):
-    """1 − (p₁ − p₂), for the two likeliest classes: 0 when certain, and 1 for a tie.
+    """How close the runner-up is to the model's label.
 
-    Higher is more suspect, and a row scores as its closest slot. In the manner of margin
-    sampling (Scheffer et al. 2001).
+    1 − (p₁ − p₂), for the two likeliest classes: 0 when certain, and 1 for a tie. Higher is more
+    suspect, and a row scores as its closest slot. In the manner of margin sampling (Scheffer et al.
+    2001).
+
+    Examples:
+        >>> nm.cues.Margin().score(nm.Predictions.from_probs([[0.5, 0.3, 0.2]])).round(2)
+        array([0.8])
     """
 
     head: str | None = None

@@ -17,6 +17,9 @@ class NearestNeighbours(PointCue[Index]):
     Embeddings are scaled to unit length, so scores run from 0 to 2. Higher is more suspect, and
     a row scores as its worst slot. With fewer than k fitted, the farthest counts. It needs no
     labels.
+
+    Examples:
+        >>> scores = nm.cues.NearestNeighbours().fit(predictions[:200]).score(predictions[200:])
     """
 
     head: str | None = None

@@ -14,11 +14,15 @@ SortedByClass: TypeAlias = tuple[Index, Array]
 
 @dataclass
 class TrustScore(PointCue[SortedByClass]):
-    """a / (a + b), where a is the distance to the predicted class and b to the nearest other.
+    """How much nearer a row's embedding is to another class than to the predicted one.
 
-    That orders rows as a / b does, the inverse of the trust score of Jiang et al. 2018, but stays
+    a / (a + b), where a is the distance to the predicted class and b to the nearest other. That
+    orders rows as a / b does, the inverse of the trust score of Jiang et al. 2018, but stays
     between 0 and 1. The distance to a class is to its nearest fitted embedding. Higher is more
     suspect, and a row scores as its worst slot. A class that was never fitted on scores 1.
+
+    Examples:
+        >>> scores = nm.cues.TrustScore().fit(predictions, labels).score(predictions)
     """
 
     head: str | None = None

@@ -24,18 +24,31 @@ _ALPHABET = string.digits + string.ascii_uppercase
 
 
 def ean(digits: str, length: int = 13) -> str:
-    """The check digit of an EAN-8, UPC-A (12), EAN-13 or GTIN-14."""
+    """The check digit of an EAN-8, UPC-A (12), EAN-13 or GTIN-14.
+
+    Examples:
+        >>> barcode = {"digit": {"shape": [8], "classes": range(10)}}
+        >>> knowledge = nm.Knowledge(barcode, {"check": nm.rules.ean("digit", 8)})
+    """
     weights = [3 if (length - at) % 2 == 0 else 1 for at in range(length)]
     return f"{_weighted(digits, weights)} % 10 == 0 and length({digits}) == {length}"
 
 
 def isbn13(digits: str) -> str:
-    """An EAN-13 that starts with 978 or 979."""
+    """An EAN-13 that starts with 978 or 979.
+
+    Examples:
+        >>> rule = nm.rules.isbn13("book")
+    """
     return f"matches({digits}[:3], '97[89]') and {ean(digits)}"
 
 
 def isbn10(characters: str) -> str:
-    """Nine digits and a check character, in which "X" is ten."""
+    """An ISBN-10: nine digits and a check character, in which "X" is ten.
+
+    Examples:
+        >>> rule = nm.rules.isbn10("book")
+    """
     last = f"{characters}[9]"
     check = f"(10 if matches({last}, 'X') else number({last}))"
     total = f"{_weighted(characters, range(10, 1, -1))} + {check}"
@@ -43,7 +56,11 @@ def isbn10(characters: str) -> str:
 
 
 def iso6346(characters: str) -> str:
-    """A shipping container's number: an owner, a category, six digits and a check digit."""
+    """A shipping container's number: an owner, a category, six digits and a check digit.
+
+    Examples:
+        >>> rule = nm.rules.iso6346("container")
+    """
     letters = (value for value in range(10, 39) if value % 11)
     values = dict(zip(string.ascii_uppercase, letters, strict=True))
     owner = " + ".join(f"{2**at} * {_looked_up(f'{characters}[{at}]', values)}" for at in range(4))
@@ -55,7 +72,11 @@ def iso6346(characters: str) -> str:
 
 
 def iban(characters: str, length: int) -> str:
-    """An IBAN of `length` characters, as for one country: its form, and its remainder by 97."""
+    """An IBAN of `length` characters, as for one country: its form, and its remainder by 97.
+
+    Examples:
+        >>> rule = nm.rules.iban("account", length=22)
+    """
     if not 5 <= length <= 34:
         raise InputError(f"An IBAN has 5 to 34 characters, not {length}.")
     remainder = "0"
@@ -74,6 +95,9 @@ def date(digits: str, layout: str = "YYYYMMDD") -> str:
     """A day of the Gregorian calendar. Other characters of `layout` mark slots to pass over.
 
     Years of two digits are taken to be from 2000 on.
+
+    Examples:
+        >>> rule = nm.rules.date("day", "YYYY-MM-DD")
     """
     fields = {}
     for letter, lengths in [("Y", (2, 4)), ("M", (2,)), ("D", (2,))]:
@@ -91,14 +115,22 @@ def date(digits: str, layout: str = "YYYYMMDD") -> str:
 
 
 def column_sum(addends: Sequence[str], total: str) -> str:
-    """Numbers, each a row of digits, that add up to a total."""
+    """Numbers, each a row of digits, that add up to a total.
+
+    Examples:
+        >>> rule = nm.rules.column_sum(["first", "second"], "total")
+    """
     if isinstance(addends, str) or not addends:
         raise InputError("`addends` must list the numbers, as in ['a', 'b'].")
     return f"{' + '.join(f'number({each})' for each in addends)} == number({total})"
 
 
 def line_total(quantity: str, price: str, total: str) -> str:
-    """Quantity times price, each a row of digits, with price and total in the same unit."""
+    """Quantity times price, each a row of digits, with price and total in the same unit.
+
+    Examples:
+        >>> rule = nm.rules.line_total("quantity", "price", "total")
+    """
     return f"number({quantity}) * number({price}) == number({total})"
 
 
@@ -108,7 +140,12 @@ def relation_types(
     object_: str,
     types: Mapping[str, tuple[Iterable[str], Iterable[str]]],
 ) -> str:
-    """For each relation listed, the classes that its subject and its object may have."""
+    """For each relation listed, the classes that its subject and its object may have.
+
+    Examples:
+        >>> types = {"rides": (["person"], ["horse", "bike"])}
+        >>> rule = nm.rules.relation_types("subject", "verb", "object", types)
+    """
     if any(isinstance(side, str) for sides in types.values() for side in sides):
         raise InputError("Each relation needs two lists of classes: its subjects and its objects.")
     clauses = [

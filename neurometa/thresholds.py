@@ -86,7 +86,11 @@ class Threshold(ABC):
 
 @dataclass(frozen=True)
 class Gain(Threshold):
-    """The threshold that raises the metric most, and the narrowest of those that tie."""
+    """The threshold that raises the metric most, and the narrowest of those that tie.
+
+    Examples:
+        >>> corrector = nm.Corrector(metric="f1", threshold=nm.thresholds.Gain(per_class=True))
+    """
 
     def _cut(self, trial: Scored, rows: Array) -> float:
         cuts = cuts_between(trial.scores[rows])
@@ -96,7 +100,11 @@ class Gain(Threshold):
 
 @dataclass(frozen=True)
 class FalseAlarms(Threshold):
-    """Fire on at most this share of the rows that the model gets right, on average (conformal)."""
+    """Fire on at most this share of the rows that the model gets right, on average (conformal).
+
+    Examples:
+        >>> corrector = nm.Corrector(nm.cues.Energy(), threshold=nm.thresholds.FalseAlarms(0.05))
+    """
 
     rate: float
 
@@ -116,7 +124,11 @@ class FalseAlarms(Threshold):
 
 @dataclass(frozen=True)
 class Budget(Threshold):
-    """Fire on at most this share of all rows, on average."""
+    """Fire on at most this share of all rows, on average.
+
+    Examples:
+        >>> corrector = nm.Corrector(threshold=nm.thresholds.Budget(0.1))
+    """
 
     share: float
 
@@ -135,6 +147,9 @@ class Precision(Threshold):
     """Fire on as few rows as leaves the rest this precise on the tuning rows.
 
     That is an estimate. For a guarantee, use the corrector's `min_precision`.
+
+    Examples:
+        >>> corrector = nm.Corrector(threshold=nm.thresholds.Precision(0.95))
     """
 
     target: float

@@ -48,7 +48,15 @@ class Move(Result):
 
 
 def per_class(outcome: Outcome, labels: Any, *, head: str | None = None) -> Table[ClassChange]:
-    """Precision and recall of each class, before and after. Rows not accepted are unanswered."""
+    """Precision and recall of each class, before and after. Rows not accepted are unanswered.
+
+    Returns:
+        A table by class.
+
+    Examples:
+        >>> outcome = nm.reasoners.MostProbable(knowledge).repair(codes)
+        >>> frame = nm.analysis.per_class(outcome, truth).to_frame()
+    """
     slots = Slots.of(outcome, labels, head)
     counts = [slots.count(slots.true)]
     for codes in (slots.before, slots.after):
@@ -74,7 +82,15 @@ def detection(
     head: str | None = None,
     delta: float = 0.05,
 ) -> Table[Withdrawal]:
-    """For each class, what leaving the fired rows unanswered does, and a test of t against u."""
+    """For each class, what leaving the fired rows unanswered does, and a test of t against u.
+
+    Returns:
+        A table by class. t and u are the shares of its wrong and of its right rows that fire.
+
+    Examples:
+        >>> fired = predictions.confidence() < 0.6
+        >>> frame = nm.analysis.detection(predictions, labels, fired).to_frame()
+    """
     slots = Slots.of(predictions, labels, head)
     flagged = flags(fired, "`fired`", len(predictions))[slots.row]
     counts = [*_crossed(slots, slots.before, flagged), slots.count(slots.true)]
@@ -96,7 +112,15 @@ def detection(
 def reassignment(
     outcome: Outcome, labels: Any, *, head: str | None = None, delta: float = 0.05
 ) -> Table[Arrival]:
-    """For each class, what the rows moved into it do to the precision of those that stay."""
+    """For each class, what the rows moved into it do to the precision of those that stay.
+
+    Returns:
+        A table by class.
+
+    Examples:
+        >>> outcome = nm.reasoners.MostProbable(knowledge).repair(codes)
+        >>> frame = nm.analysis.reassignment(outcome, truth).to_frame()
+    """
     slots = Slots.of(outcome, labels, head)
     moved = slots.after != slots.before
     effects = {
@@ -111,7 +135,15 @@ def reassignment(
 
 
 def moves(outcome: Outcome, labels: Any, *, head: str | None = None) -> Table[Move]:
-    """What moving rows from one class to another gained, for each such pair, commonest first."""
+    """What moving rows from one class to another gained, for each such pair, commonest first.
+
+    Returns:
+        A table by pair of classes.
+
+    Examples:
+        >>> outcome = nm.reasoners.MostProbable(knowledge).repair(codes)
+        >>> frame = nm.analysis.moves(outcome, truth).to_frame()
+    """
     slots = Slots.of(outcome, labels, head)
     moved = (slots.after != slots.before) & (slots.before >= 0) & (slots.after >= 0)
     old, new, true = slots.before[moved], slots.after[moved], slots.true[moved]

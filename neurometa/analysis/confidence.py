@@ -40,7 +40,14 @@ class Reliability(Result):
 
 
 def reliability(confidence: Any, right: Any, bins: int = 10) -> Reliability:
-    """Mean confidence against accuracy, in bins of equal width."""
+    """Mean confidence against accuracy, in bins of equal width.
+
+    Returns:
+        The curve of a reliability diagram, as a record of arrays.
+
+    Examples:
+        >>> curve = nm.analysis.reliability([0.9, 0.8, 0.4], right=[True, True, False])
+    """
     stated, is_right = _checked(confidence, right, bins)
     edges = np.arange(1, bins + 1) / bins
     used, place, rows = np.unique(
@@ -51,7 +58,14 @@ def reliability(confidence: Any, right: Any, bins: int = 10) -> Reliability:
 
 
 def confidence_quality(confidence: Any, right: Any, bins: int = 10) -> ConfidenceQuality:
-    """Sensitivity and bias of each row's stated probability of being right."""
+    """Sensitivity and bias of each row's stated probability of being right.
+
+    Returns:
+        A record of how well confidence ranks the rows, and of how well it is calibrated.
+
+    Examples:
+        >>> quality = nm.analysis.confidence_quality([0.9, 0.8, 0.4], right=[True, True, False])
+    """
     stated, is_right = _checked(confidence, right, bins)
     if not len(stated):
         return ConfidenceQuality(0, *[Undefined(NO_ROWS)] * 6)

@@ -29,7 +29,17 @@ class MetaD(Result):
 
 
 def meta_d(confidence: Any, right: Any, true: Any, bins: int = 4) -> MetaD:
-    """From each row's confidence, whether it is right, and its true class, one of two."""
+    """Meta-d′: how well confidence tells right from wrong, in the units of the task's own d′.
+
+    It takes each row's confidence, whether it is right, and its true class, one of two.
+
+    Returns:
+        A record with d′, meta-d′ and their ratio.
+
+    Examples:
+        >>> evidence = np.random.default_rng(0).normal(1, 1, 500)
+        >>> fit = nm.analysis.meta_d(abs(evidence), evidence > 0, true=np.arange(500) % 2)
+    """
     require_bins(bins)
     stated = numbers(confidence, "the confidence")
     is_right = flags(right, "`right`", len(stated))
@@ -43,7 +53,11 @@ def meta_d(confidence: Any, right: Any, true: Any, bins: int = 4) -> MetaD:
 
 
 def meta_d_from_counts(first: Any, second: Any) -> MetaD:
-    """From each true class's counts of answers, from surest "first" to surest "second"."""
+    """`meta_d`, from each true class's counts of answers, from surest "first" to surest "second".
+
+    Examples:
+        >>> fit = nm.analysis.meta_d_from_counts([100, 50, 20, 5], [4, 25, 55, 90])
+    """
     from scipy.special import ndtri
 
     counts = numbers(first, "the first class's counts")

@@ -35,7 +35,14 @@ class Rate(Result):
 
 
 def breakdown(wrong: Any, fired: Any, still_wrong: Any) -> Breakdown:
-    """The errors that the cue missed, those caught but not repaired, and the right rows broken."""
+    """The errors that the cue missed, those caught but not repaired, and the right rows broken.
+
+    Returns:
+        A record of those counts.
+
+    Examples:
+        >>> counts = nm.analysis.breakdown([True, False], [True, True], still_wrong=[False, False])
+    """
     before = flags(wrong, "`wrong`")
     sent = flags(fired, "`fired`", len(before))
     after = flags(still_wrong, "`still_wrong`", len(before))
@@ -56,6 +63,13 @@ def break_even(counts: Breakdown) -> Table[Rate]:
 
     The gain is errors · catch · repair − right rows · false_alarm · breakage. The cue sets `catch`
     and `false_alarm`; the reasoner sets `repair` and `breakage`, on the rows that it is sent.
+
+    Returns:
+        A table of those four rates, each beside the value at which the gain is 0.
+
+    Examples:
+        >>> counts = nm.analysis.breakdown([True, False], [True, True], still_wrong=[False, False])
+        >>> frame = nm.analysis.break_even(counts).to_frame()
     """
     fixed, broken, caught = counts.fixed, counts.broken, counts.fixed + counts.not_repaired
     right, alarms = counts.rows - counts.errors, counts.false_alarms

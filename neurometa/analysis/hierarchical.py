@@ -68,10 +68,14 @@ class _NodeMetric(RowMetric):
 
 @dataclass(frozen=True)
 class HierarchicalScore(_NodeMetric):
-    """The overlap between the answer's ancestors and the truth's, each including itself.
+    """A metric that gives partial credit for an answer near the truth in the hierarchy.
 
-    Precision is the share of the answer's that are the truth's, and recall the reverse. Nodes
-    above every leaf say nothing and are left out: answering one, like abstaining, scores 0.
+    The overlap between the answer's ancestors and the truth's, each including itself. Precision is
+    the share of the answer's that are the truth's, and recall the reverse. Nodes above every leaf
+    say nothing and are left out: answering one, like abstaining, scores 0.
+
+    Examples:
+        >>> corrector = nm.Corrector(metric=nm.analysis.HierarchicalScore("precision"))
     """
 
     kind: Literal["precision", "recall", "f1"] = "f1"
@@ -97,9 +101,13 @@ class HierarchicalScore(_NodeMetric):
 
 @dataclass(frozen=True)
 class InformationGain(_NodeMetric):
-    """A right answer earns 1 − log(leaves below it) / log(all leaves): 1 at a leaf, 0 at the root.
+    """A metric that rewards right answers by how specific they are in the hierarchy.
 
-    A wrong answer costs `wrong`, and abstaining earns nothing.
+    A right answer earns 1 − log(leaves below it) / log(all leaves): 1 at a leaf, 0 at the root. A
+    wrong answer costs `wrong`, and abstaining earns nothing.
+
+    Examples:
+        >>> corrector = nm.Corrector(metric=nm.analysis.InformationGain(wrong=5))
     """
 
     wrong: float = 1.0
@@ -126,9 +134,13 @@ class InformationGain(_NodeMetric):
 
 @dataclass(frozen=True)
 class TreeDistance(_NodeMetric):
-    """Minus the fewest edges from the answer up to a shared ancestor and down to the truth.
+    """A metric that charges for the distance from the answer to the truth in the hierarchy.
 
-    Distances stop at `limit`, which is also that of an abstention or of an unrelated answer.
+    Minus the fewest edges from the answer up to a shared ancestor and down to the truth. Distances
+    stop at `limit`, which is also that of an abstention or of an unrelated answer.
+
+    Examples:
+        >>> corrector = nm.Corrector(metric=nm.analysis.TreeDistance(limit=10))
     """
 
     limit: int = 20

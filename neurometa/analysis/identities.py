@@ -69,7 +69,23 @@ class Arrival(Tested):
 def withdrawal(
     *, right: float, wrong: float, flagged_right: float, flagged_wrong: float, actual: float
 ) -> Withdrawal:
-    """From the rows predicted as a class, those of them flagged, and the `actual` rows of it."""
+    """What leaving a class's flagged rows unanswered does to its precision and recall.
+
+    Args:
+        right: The number of rows rightly predicted as the class.
+        wrong: The number wrongly predicted as it.
+        flagged_right: How many of the right ones are flagged.
+        flagged_wrong: How many of the wrong ones are.
+        actual: The number of rows truly of the class.
+
+    Returns:
+        A record of both figures, and of their changes.
+
+    Examples:
+        >>> change = nm.analysis.withdrawal(
+        ...     right=80, wrong=20, flagged_right=4, flagged_wrong=10, actual=100
+        ... )
+    """
     _require_part("flagged_right", flagged_right, "right", right)
     _require_part("flagged_wrong", flagged_wrong, "wrong", wrong)
     _require_part("right", right, "actual", actual)
@@ -91,7 +107,20 @@ def withdrawal(
 
 
 def arrival(*, predicted: float, right: float, moved: float, moved_right: float) -> Arrival:
-    """From the rows in a class and those that move in, and how many of each truly belong."""
+    """What moving rows into a class does to its precision.
+
+    Args:
+        predicted: The number of rows in the class.
+        right: How many of them truly belong.
+        moved: The number of rows that move in.
+        moved_right: How many of those truly belong.
+
+    Returns:
+        A record with the precision before and after.
+
+    Examples:
+        >>> change = nm.analysis.arrival(predicted=100, right=80, moved=10, moved_right=9)
+    """
     _require_part("right", right, "predicted", predicted)
     _require_part("moved_right", moved_right, "moved", moved)
     precision = ratio(right, predicted, "the class had no other rows")

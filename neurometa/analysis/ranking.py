@@ -46,20 +46,42 @@ class OodQuality(Result):
 
 
 def auroc(scores: Any, wrong: Any) -> float:
-    """The chance that a wrong row scores above a right one, ties counting half."""
+    """The chance that a wrong row scores above a right one, ties counting half.
+
+    Examples:
+        >>> nm.analysis.auroc([0.1, 0.4, 0.9], wrong=[False, False, True])
+        1.0
+    """
     _, right, errors = _ties(scores, wrong, "`wrong`")
     return _auroc(right, errors, ("right", "wrong"))
 
 
 def risk_coverage(scores: Any, wrong: Any) -> RiskCoverage:
-    """One point for each distinct score, from the least suspect up."""
+    """The error rate among accepted rows, against the share that is accepted.
+
+    Returns:
+        A record of arrays, with one point for each distinct score, from the least suspect up.
+
+    Examples:
+        >>> curve = nm.analysis.risk_coverage([0.1, 0.9], wrong=[False, True])
+        >>> curve.coverage.tolist(), curve.risk.tolist()
+        ([0.5, 1.0], [0.0, 0.5])
+    """
     levels, right, errors = _ties(scores, wrong, "`wrong`")
     accepted = np.cumsum(right + errors)
     return RiskCoverage(levels, accepted / accepted.max(initial=1), np.cumsum(errors) / accepted)
 
 
 def cue_quality(scores: Any, wrong: Any) -> CueQuality:
-    """AUROC, AURC and AUGRC of a cue's scores against the rows that the model got wrong."""
+    """AUROC, AURC and AUGRC of a cue's scores against the rows that the model got wrong.
+
+    Returns:
+        A record of those figures.
+
+    Examples:
+        >>> nm.analysis.cue_quality([0.1, 0.4, 0.9], wrong=[False, False, True]).auroc
+        1.0
+    """
     _, right, errors = _ties(scores, wrong, "`wrong`")
     sizes, missed = right + errors, np.cumsum(errors)
     rows = int(sizes.sum())
@@ -75,7 +97,15 @@ def cue_quality(scores: Any, wrong: Any) -> CueQuality:
 
 
 def ood_quality(scores: Any, unfamiliar: Any) -> OodQuality:
-    """How well scores find the rows marked `unfamiliar`, which are the positives."""
+    """How well scores find the rows marked `unfamiliar`, which are the positives.
+
+    Returns:
+        A record with the AUROC and the other usual figures.
+
+    Examples:
+        >>> nm.analysis.ood_quality([0.1, 0.4, 0.9], unfamiliar=[False, False, True]).auroc
+        1.0
+    """
     _, inside, outside = _ties(scores, unfamiliar, "`unfamiliar`")
     area = false_alarms = _auroc(inside, outside, ("familiar", "unfamiliar"))
     if not isinstance(area, Undefined):

@@ -18,10 +18,18 @@ _MOST_SLICES = 12
 def by_slice(
     slices: Any, analysis: Callable[..., Any], *columns: Any, **options: Any
 ) -> Table[Any]:
-    """`analysis(*columns, **options)` on the rows that share each value of `slices`.
+    """Run an analysis on each slice of the rows, such as each camera.
 
-    A column is an array, predictions, an outcome, or labels by head. Where the analysis gives a
-    table, its keys follow the slice: `by_slice(camera, per_class, outcome, labels)["rear", "cat"]`.
+    `analysis(*columns, **options)` on the rows that share each value of `slices`. A column is an
+    array, predictions, an outcome, or labels by head. Where the analysis gives a table, its keys
+    follow the slice: `by_slice(camera, per_class, outcome, labels)["rear", "cat"]`.
+
+    Returns:
+        A table of the results, by slice.
+
+    Examples:
+        >>> camera = np.resize(["front", "rear"], len(predictions))
+        >>> table = nm.analysis.by_slice(camera, nm.analysis.confusions, predictions, labels)
     """
     values = slice_values(slices)
     whole = [_by_row(each, f"column {n}", len(values)) for n, each in enumerate(columns, 1)]

@@ -26,16 +26,23 @@ _TOLERANCE = 0.01
 
 @dataclass
 class Calibration:
-    """Turns each logit z into z / T + b, with T and b fitted by likelihood for each head.
+    """Temperature and bias scaling, so that a model's confidence matches its accuracy.
 
-    There is a bias b for each class, or for each attribute of a multi-label head. Biases are
-    shrunk by as much as their spread is explained by chance, so that many classes and few rows do
-    no harm. They can change labels; with `bias=False` this is temperature scaling, which cannot,
-    unless a multi-label head has thresholds of its own. In the manner of Guo et al. 2017 and
-    Alexandari et al. 2020.
+    Turns each logit z into z / T + b, with T and b fitted by likelihood for each head. There is a
+    bias b for each class, or for each attribute of a multi-label head. Biases are shrunk by as much
+    as their spread is explained by chance, so that many classes and few rows do no harm. They can
+    change labels; with `bias=False` this is temperature scaling, which cannot, unless a multi-label
+    head has thresholds of its own. In the manner of Guo et al. 2017 and Alexandari et al. 2020.
 
     A head with only labels keeps them. Its confidence is calibrated, with a bias for each
     predicted class. An impossible class stays so, and heads without true labels are left alone.
+
+    Args:
+        head: The one head to calibrate. By default, all.
+        bias: Whether to fit a bias for each class too.
+
+    Examples:
+        >>> calibrated = nm.Calibration().fit(predictions, labels)(predictions)
     """
 
     head: str | None = None

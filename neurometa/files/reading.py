@@ -33,10 +33,17 @@ _OWN_OPTIONS = {
 def read(
     path: PathLike, knowledge: Knowledge | None = None, **options: Unpack[ReadOptions]
 ) -> Labelled:
-    """The predictions in a file, and its true labels, or None if it has none.
+    """Read predictions from a file.
 
     The file is `.npz`, `.npy`, CSV, TSV, Parquet, JSON, JSON lines, `.xlsx` or tensors from
     `torch.save`. It may be compressed with gzip, bzip2 or xz.
+
+    Returns:
+        The `Predictions`, and the true labels by head, or None if the file has none.
+
+    Examples:
+        >>> predictions.save("scores.npz", labels)
+        >>> predictions, labels = nm.read("scores.npz")
     """
     if not isinstance(path, str | os.PathLike):
         kind = type(path).__name__
@@ -52,7 +59,18 @@ def from_frame(
     classes: Any = None,
     model_id: str | None = None,
 ) -> Labelled:
-    """`read`, for a DataFrame. Without a column of ids, an index of its own gives them."""
+    """Read predictions from a DataFrame, whose columns are named as a file's would be.
+
+    Without a column of ids, an index of its own gives them.
+
+    Returns:
+        The `Predictions`, and the true labels by head, or None if there are none.
+
+    Examples:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"prob_cat": [0.9], "prob_dog": [0.1], "label": ["cat"]})
+        >>> predictions, labels = nm.from_frame(frame)
+    """
     from neurometa.files import sources
     from neurometa.files.tables import TableReader
 

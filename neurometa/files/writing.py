@@ -16,12 +16,20 @@ _SUFFIXES = (".npz", ".csv", ".tsv", ".parquet")
 
 
 def write(path: PathLike, outcome: Outcome) -> None:
-    """Write an outcome, atomically, as `.npz`, `.csv`, `.tsv` or `.parquet`."""
+    """Write an outcome, atomically, as `.npz`, `.csv`, `.tsv` or `.parquet`.
+
+    Examples:
+        >>> nm.write("answers.csv", nm.Outcome.unchanged(predictions))
+    """
     write_chunks(path, [_checked(outcome)])
 
 
 def to_frame(outcome: Outcome) -> Any:
-    """An outcome as a pandas DataFrame, with the columns that `write` gives a table."""
+    """An outcome as a pandas DataFrame, with the columns that `write` gives a table.
+
+    Examples:
+        >>> frame = nm.to_frame(nm.Outcome.unchanged(predictions))
+    """
     from neurometa.files.outcome_tables import to_table
 
     return to_table(_checked(outcome), 0).to_pandas()

@@ -42,7 +42,7 @@ _FIGURES = ("before", "after", "fixed", "broken", "coverage", "precision")
 
 
 class CorrectorCallback(EitherCallback):
-    """Fits on the outputs of every validation run, and audits on those of `Trainer.test`.
+    """A Lightning callback that fits a corrector on each validation run, and audits it on test.
 
     The latest results are in `corrector` and `audit`. The corrector is kept in each checkpoint
     of the weights that it was fitted for.
@@ -58,6 +58,10 @@ class CorrectorCallback(EitherCallback):
         trusted: Allow checkpoints whose corrector holds pickled code, such as your own cue.
 
     `form`, `heads`, `unpack`, `embeddings`, `classes` and `model_id` are as for `collect`.
+
+    Examples:
+        >>> from pytorch_lightning import Trainer
+        >>> trainer = Trainer(callbacks=[nm.integrations.CorrectorCallback()], logger=False)
     """
 
     _fitted_for: checkpoints.Fingerprint = MappingProxyType({})

@@ -17,9 +17,20 @@ _SECTIONS = ("heads", "rules", "constants", "tables", "hierarchy")
 
 
 class Knowledge(Declarations):
-    """What is known about a model's outputs. Immutable, plain data.
+    """Heads, and the rules that their labels must obey. Immutable, plain data.
 
     The arguments are the sections of a knowledge file, with the same keys and strings.
+
+    Args:
+        heads: By name, each head's `shape`, `classes` and other keys.
+        rules: By name, a rule's text, or a mapping with `rule` and a `weight` or an `action`.
+        constants: Integers, text, lists and maps that rules may name.
+        tables: Allowed rows for `table`: CSV files, DataFrames or lists of rows.
+        hierarchy: Whatever `Hierarchy` takes, for `is_a` and for backing off.
+
+    Examples:
+        >>> nm.Knowledge({"d": {"shape": [2], "classes": range(10)}}, {"total": "sum(d) == 9"})
+        Knowledge(heads=['d'], rules=['total'])
     """
 
     def __init__(

@@ -22,6 +22,10 @@ class Hierarchy:
     The source is a CSV file with the columns `child` and `parent`, (child, parent) pairs, a
     mapping from child to parent or parents, or a networkx DiGraph whose edges run from parent to
     child.
+
+    Examples:
+        >>> nm.Hierarchy({"beagle": "dog", "dog": "animal"}).is_a("beagle", "animal")
+        True
     """
 
     def __init__(self, source: Any) -> None:

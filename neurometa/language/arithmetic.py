@@ -45,6 +45,9 @@ def arithmetic_questions(count: int, *, seed: int = 0) -> list[Question]:
 
     No two are the same, even with their operands swapped, so any slice is unseen by the rest.
     Easy kinds run out first: beyond a few thousand, most are hard.
+
+    Examples:
+        >>> questions = nm.language.arithmetic_questions(100)
     """
     if not 0 <= count <= _MOST_QUESTIONS:
         raise InputError(f"count must be from 0 to {_MOST_QUESTIONS}, not {count!r}.")

@@ -11,10 +11,15 @@ from neurometa.support.results import Undefined
 
 
 def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
-    """The mean of 1 − |c − g| in equal-count bins of g, weighted by their widths.
+    """cMFG*: how faithfully the stated confidence c follows the samples' agreement g, from 0 to 1.
 
-    A confidence that is NaN or out of range scores 0, and together those weigh at least their
-    share of the statements. From Liu et al., arXiv 2606.32032.
+    The mean of 1 − |c − g| in equal-count bins of g, weighted by their widths. A confidence that is
+    NaN or out of range scores 0, and together those weigh at least their share of the statements.
+    From Liu et al., arXiv 2606.32032.
+
+    Examples:
+        >>> nm.language.cmfg([0.2, 0.9], agreement=[0.2, 0.9])
+        1.0
     """
     require_bins(bins)
     shares = probabilities(agreement, "the agreement")

@@ -15,7 +15,11 @@ from neurometa.support.atomic import PathLike, atomic_write
 
 @dataclass(frozen=True)
 class Question:
-    """A question, with its true answer if that is known."""
+    """A question, with its true answer if that is known.
+
+    Examples:
+        >>> question = nm.language.Question("What is 7 * 8?", answer="56")
+    """
 
     text: str
     answer: str | None = None
@@ -36,6 +40,9 @@ class Generation:
         samples: Other responses to the same question. They show how sure the model really is.
         answer: The true answer, if known.
         probability: The model's token probability of the response, its confidences aside.
+
+    Examples:
+        >>> said = nm.language.Generation("7 * 8?", "56 [90%]", samples=["56", "54"], answer="56")
     """
 
     question: str
@@ -89,14 +96,22 @@ def answer_text(answer: object) -> str:
 
 
 def write_generations(path: PathLike, generations: Iterable[Generation]) -> None:
-    """Write one JSON object to a line, with the fields of `Generation`."""
+    """Write one JSON object to a line, with the fields of `Generation`.
+
+    Examples:
+        >>> nm.language.write_generations("saved.jsonl", [nm.language.Generation("7 * 8?", "56")])
+    """
     with atomic_write(path) as file:
         for each in generations:
             file.write(json.dumps(asdict(each)).encode() + b"\n")
 
 
 def read_generations(path: PathLike) -> list[Generation]:
-    """Read JSON Lines from any model. Other keys are ignored, and a null response is empty."""
+    """Read JSON Lines from any model. Other keys are ignored, and a null response is empty.
+
+    Examples:
+        >>> generations = nm.language.read_generations("saved.jsonl")  # doctest: +SKIP
+    """
     try:
         lines = Path(path).read_bytes().splitlines()
     except OSError as error:

@@ -30,6 +30,10 @@ class Hedges:
     Args:
         table: Each phrase and the confidence that it stands for, in rising order.
         unknown: The phrase for a statement with no valid confidence.
+
+    Examples:
+        >>> nm.language.Hedges().to_words("It is Paris. [80%]")
+        'Probably: It is Paris.'
     """
 
     table: Mapping[str, float] = field(default_factory=_ENGLISH.copy)

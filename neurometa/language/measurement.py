@@ -51,7 +51,13 @@ class _Row:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Measurement:
-    """Stated confidence beside its two baselines. Build it with `measure`."""
+    """Stated confidence beside its two baselines. Build it with `measure`.
+
+    Examples:
+        >>> said = nm.language.Generation("7 * 8?", "56 [90%]", answer="56")
+        >>> nm.language.measure([said]).unusable
+        0
+    """
 
     _rows: tuple[_Row, ...]
     bins: int
@@ -189,7 +195,16 @@ class Measurement:
 def measure(
     generations: Iterable[Generation], judge: Judge = exact_match, *, bins: int = 10
 ) -> Measurement:
-    """Score calibration on the rows with a true answer, and faithfulness on those with samples."""
+    """Score calibration on the rows with a true answer, and faithfulness on those with samples.
+
+    Returns:
+        A `Measurement`, with the scores of the stated confidence and of two baselines.
+
+    Examples:
+        >>> said = nm.language.Generation("7 * 8?", "56 [90%]", samples=["56", "54"], answer="56")
+        >>> round(nm.language.measure([said]).stated.brier, 2)
+        0.01
+    """
     require_bins(bins)
     rows = []
     for each in as_generations(generations):

@@ -32,6 +32,9 @@ class Prompts:
         rating: The prompt for its self-judgement, with `{question}` and `{response}`.
         chat: Send each as a user's message, through the tokenizer's chat template.
         max_tokens: The longest response.
+
+    Examples:
+        >>> prompts = nm.language.Prompts(answer="Q: {question} A:", chat=False)
     """
 
     answer: str = (
@@ -75,6 +78,10 @@ class LanguageModel:
         tokenizer: Its tokenizer.
         prompts: How it is asked.
         batch_size: The most responses to generate at once.
+
+    Examples:
+        >>> model = nm.language.LanguageModel.load("runs/rlmf")  # doctest: +SKIP
+        >>> generations = model.ask([nm.language.Question("7 * 8?")])  # doctest: +SKIP
     """
 
     network: Any = field(repr=False)

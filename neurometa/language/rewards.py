@@ -31,7 +31,11 @@ TOLERANCE = 0.1
 
 @dataclass
 class StrictFormat:
-    """1 if the response is just statements, each followed by a valid `[70%]`; otherwise 0."""
+    """1 if the response is just statements, each followed by a valid `[70%]`; otherwise 0.
+
+    Examples:
+        >>> rewards = nm.language.rewards.StrictFormat()(completions=["56 [90%]", "56"])
+    """
 
     def __call__(self, completions: Completions, **_: Any) -> list[float]:
         return [float(is_strict(text)) for text in texts_of(completions)]
@@ -39,7 +43,11 @@ class StrictFormat:
 
 @dataclass
 class SoftFormat:
-    """The share of the statements that have a valid confidence, in any form that is read."""
+    """The share of the statements that have a valid confidence, in any form that is read.
+
+    Examples:
+        >>> rewards = nm.language.rewards.SoftFormat()(completions=["56 (confidence: 90%)"])
+    """
 
     def __call__(self, completions: Completions, **columns: Any) -> list[float]:
         return [
@@ -51,7 +59,11 @@ class SoftFormat:
 
 @dataclass
 class Correctness:
-    """y."""
+    """A reward for a right answer: y, which is 1 if the judge finds it right and else 0.
+
+    Examples:
+        >>> rewards = nm.language.rewards.Correctness()(completions=["56 [90%]"], answer=["56"])
+    """
 
     judge: Judge = exact_match
 
@@ -61,7 +73,11 @@ class Correctness:
 
 @dataclass
 class Calibration:
-    """1 − (y − mean c)²."""
+    """A reward for a stated confidence c near the answer's correctness y: 1 − (y − mean c)².
+
+    Examples:
+        >>> rewards = nm.language.rewards.Calibration()(completions=["56 [90%]"], answer=["56"])
+    """
 
     judge: Judge = exact_match
 
@@ -74,7 +90,13 @@ class Calibration:
 
 @dataclass
 class RLCR:
-    """y + 1 − (y − mean c)², or 0 without a valid confidence (arXiv 2507.16806)."""
+    """A reward for both correctness and calibration.
+
+    y + 1 − (y − mean c)², or 0 without a valid confidence (arXiv 2507.16806).
+
+    Examples:
+        >>> rewards = nm.language.rewards.RLCR()(completions=["56 [90%]"], answer=["56"])
+    """
 
     judge: Judge = exact_match
 
@@ -87,9 +109,14 @@ class RLCR:
 
 @dataclass
 class Faithfulness:
-    """The mean over the statements of 1 − (c − g)². It needs no true answers.
+    """A reward for a stated confidence c near g, the share of the other completions that agree.
 
-    A batch must hold several completions of each prompt, as GRPO's do.
+    The mean over the statements of 1 − (c − g)². It needs no true answers. A batch must hold
+    several completions of each prompt, as GRPO's do.
+
+    Examples:
+        >>> reward = nm.language.rewards.Faithfulness()
+        >>> rewards = reward(prompts=["7 * 8?"] * 2, completions=["56 [90%]", "56 [40%]"])
     """
 
     judge: Judge = exact_match

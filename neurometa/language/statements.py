@@ -64,6 +64,12 @@ def parse(text: str) -> Response:
 
     It reads `[70%]`, `[0.7]`, `(confidence: 70%)`, `Confidence: 0.7` and
     `<confidence>0.7</confidence>`, skips `<think>` and `<analysis>` blocks, and never raises.
+
+    Returns:
+        The response's statements, each with its confidence.
+
+    Examples:
+        >>> response = nm.language.parse("It is Paris. [80%]")
     """
     text = _TAGS.sub(" ", _REASONING.sub(" ", text))
     statements: list[Statement] = []

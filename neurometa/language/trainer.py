@@ -21,6 +21,9 @@ class RLMFTrainer(CPUTrainer):
         reward_funcs: Rewards, one of which is `Faithfulness`.
         args: A `GRPOConfig` with `scale_rewards="none"`.
         **options: The rest of GRPOTrainer's. Data sets need the columns `prompt` and `question`.
+
+    Examples:
+        >>> trainer = nm.language.RLMFTrainer(model, rewards, args)  # doctest: +SKIP
     """
 
     def __init__(self, model: LanguageModel, reward_funcs: list[Any], args: Any, **options: Any):

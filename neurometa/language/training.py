@@ -33,6 +33,9 @@ class Schedule:
         save_steps: Steps between checkpoints.
         seed: Of the adapter, the order of the data and the sampling.
         options: Any other settings of `TrainingArguments` or `GRPOConfig`. They override all else.
+
+    Examples:
+        >>> schedule = nm.language.Schedule(steps=40, learning_rate=2e-4, options={"bf16": True})
     """
 
     steps: int = 100
@@ -55,6 +58,9 @@ def add_adapter(
 
     Gradients stop at the first adapted block, so few blocks make a step much cheaper. Training
     adds the default adapter to a model that has none.
+
+    Examples:
+        >>> nm.language.add_adapter(model, last_layers=8)  # doctest: +SKIP
     """
     require_extra()
     import torch
@@ -91,6 +97,9 @@ def teach_format(
     The model learns to use the whole scale, which RL must explore, and nothing of how sure to be.
     A `rating_share` of the questions teach the form of the self-judgement instead. Resumes from
     `folder`, saves the model there, and returns the log.
+
+    Examples:
+        >>> log = nm.language.teach_format(model, questions, "runs/format")  # doctest: +SKIP
     """
     schedule = schedule or Schedule()
     if not 0 <= rating_share < 1:
@@ -111,6 +120,10 @@ def teach_confidence(
 
     That is the agreement of each generation's samples or, if it has none, its token probability.
     The answers are held as they were. From random confidences, a short RL run learns little.
+
+    Examples:
+        >>> own = model.ask(questions, samples=0)  # doctest: +SKIP
+        >>> log = nm.language.teach_confidence(model, own, "runs/confidence")  # doctest: +SKIP
     """
     lessons = confidence_lessons(model, generations, judge)
     if not lessons:
@@ -125,6 +138,9 @@ def select_questions(
 
     The model answers each question and rates its response. Half of `count` come from the highest
     ratings and half from the lowest, ties at random. Unreadable ratings are never chosen.
+
+    Examples:
+        >>> chosen = nm.language.select_questions(model, questions, 320)  # doctest: +SKIP
     """
     asked = as_questions(questions)
     if not 0 <= count <= len(asked):
@@ -158,6 +174,9 @@ def reinforce(
     `method` is "rlmf", "faithfulness" (the same rewards, unscaled), "rlcr" or "correctness".
     `kl` weighs the divergence from the model as it came, as a share of the method's largest reward
     weight. With none, a short run tends to settle on one confidence for every answer.
+
+    Examples:
+        >>> log = nm.language.reinforce(model, questions, "runs/rlmf")  # doctest: +SKIP
     """
     require_extra()
     from datasets import Dataset

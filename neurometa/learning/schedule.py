@@ -9,10 +9,14 @@ from neurometa.errors import InputError
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW, at a rate that rises for a tenth of the steps and then falls to nothing.
+    """How long and how fast a network is trained.
 
-    `batch_size` counts rows. `trainer` holds keywords for Lightning's Trainer, such as
-    `accelerator`, `callbacks` or `logger`.
+    AdamW, at a rate that rises for a tenth of the steps and then falls to nothing. `batch_size`
+    counts rows. `trainer` holds keywords for Lightning's Trainer, such as `accelerator`,
+    `callbacks` or `logger`.
+
+    Examples:
+        >>> schedule = nm.learning.Schedule(epochs=5, trainer={"accelerator": "cpu"})
     """
 
     epochs: int = 3

@@ -11,7 +11,12 @@ Row = TypeVar("Row")
 
 
 class Undefined(float):
-    """A NaN that knows why it could not be computed, and says so when printed."""
+    """A NaN that knows why it could not be computed, and says so when printed.
+
+    Examples:
+        >>> nm.analysis.auroc([0.1, 0.2], wrong=[False, False]).reason  # doctest: +ELLIPSIS
+        '...'
+    """
 
     reason: str
 

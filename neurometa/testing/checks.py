@@ -60,6 +60,9 @@ def check_cue(
 
     It runs on copies of the cue, fitted on some of the labelled rows and called on the others.
     Without `predictions`, those are made up by `example`. `skip` names checks to leave out.
+
+    Examples:
+        >>> nm.testing.check_cue(nm.cues.Margin())
     """
     _CueSuite(cue, *_rows_for(cue, predictions, labels)).run(skip)
 
@@ -71,7 +74,13 @@ def check_reasoner(
     *,
     skip: Collection[str] = (),
 ) -> None:
-    """`check_cue`, for a reasoner. Its direction is that of its confidence, if it gives one."""
+    """Raise an AssertionError that lists each way in which a reasoner breaks the contract.
+
+    It works as `check_cue` does. Its direction is that of its confidence, if it gives one.
+
+    Examples:
+        >>> nm.testing.check_reasoner(nm.reasoners.MostProbable(knowledge))
+    """
     _ReasonerSuite(reasoner, *_rows_for(reasoner, predictions, labels)).run(skip)
 
 

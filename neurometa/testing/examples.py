@@ -26,6 +26,13 @@ def example(
     The heads are those of the knowledge, whose rules the truth obeys where it can, or else one
     `head` with five classes. About a quarter of the rows are wrong, and show it: their logits are
     low and close, and their embeddings are scattered about the true class.
+
+    Returns:
+        The `Predictions`, and the true labels by head.
+
+    Examples:
+        >>> nm.testing.example(rows=100)[0]
+        Predictions(100 rows, heads=['label'])
     """
     rng = np.random.default_rng(seed)
     heads = _heads(knowledge, head)

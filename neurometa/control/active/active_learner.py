@@ -54,6 +54,11 @@ class ActiveLearner:
         min_confidence: Also fill in slots that the rules and the model together make this likely.
             By default only slots that the rules force are filled in, which cannot be wrong.
         known: Labels that the pool has already, masked elsewhere.
+
+    Examples:
+        >>> learner = nm.control.ActiveLearner(batch=20, budget=40)
+        >>> while learner.step(predictions, lambda question: labels["label"][question.rows]):
+        ...     pass  # train on `learner.labels`, and predict the pool again
     """
 
     cue: Cue = field(default_factory=Margin)

@@ -60,6 +60,15 @@ class Controller:
         require_proof: If it is not shown to pay, give every row to the best fixed mode.
         held_out: The share of the labelled rows, or of their groups, kept for the report.
         seed: Decides which those are.
+
+    Examples:
+        >>> cheap, _ = nm.testing.example(seed=1)
+        >>> modes = {
+        ...     "small": nm.control.Mode(lambda rows: cheap[rows], cost=1),
+        ...     "large": nm.control.Mode(lambda rows: predictions[rows], cost=10),
+        ... }
+        >>> controller = nm.control.Controller(modes, price=0.01).fit(np.arange(400), labels)
+        >>> chosen = controller(np.arange(5)).mode
     """
 
     modes: Mapping[str, Mode]

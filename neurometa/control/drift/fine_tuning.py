@@ -41,6 +41,13 @@ def fine_tune(
         inputs: Recent rows, without labels. They go to the model's device a batch at a time.
         reasoner: With None, the model learns from its own labels: plain self-training.
         given: The rows' values for the knowledge's given heads.
+
+    Returns:
+        The trained copy of the model.
+
+    Examples:
+        >>> reasoner = nm.reasoners.MostProbable(knowledge)
+        >>> tuned = nm.control.fine_tune(model, recent_images, reasoner)  # doctest: +SKIP
     """
     require_count("rounds", rounds)
     require_count("batch_size", batch_size)

@@ -100,6 +100,10 @@ class DriftMonitor:
         cues: Other cues to watch. Low confidence always is, where there are confidences.
         false_alarms: The chance, at most, of an alarm on a stream that never changes.
         seed: Splits the reference rows, and breaks ties.
+
+    Examples:
+        >>> monitor = nm.control.DriftMonitor().fit(predictions[:200])
+        >>> alarm = monitor.update(predictions[200:])  # None, while the rows are alike
     """
 
     corrector: Corrector | None = None

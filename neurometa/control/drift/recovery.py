@@ -26,6 +26,14 @@ def adapt_priors(
     `reference` holds the rows that it was fitted on. The priors are found by expectation and
     maximisation, in the manner of Saerens et al. 2002, which assumes that each class looks as it
     did. They are the mean of the adapted probabilities over the recent rows.
+
+    Returns:
+        A `Calibration`, to call on later predictions.
+
+    Examples:
+        >>> calibration = nm.Calibration().fit(predictions, labels)
+        >>> recent, _ = nm.testing.example(seed=1)
+        >>> adapted = nm.control.adapt_priors(calibration, predictions, recent)(recent)
     """
     require_fitted(calibration, "heads_")
     if not len(reference) or not len(recent):
@@ -44,6 +52,12 @@ def recalibrate(
     """A calibration fitted to the reasoner's confident answers on the recent rows.
 
     Each round repairs the rows under the last round's calibration.
+
+    Returns:
+        A `Calibration`, to call on later predictions.
+
+    Examples:
+        >>> calibration = nm.control.recalibrate(codes, nm.reasoners.MostProbable(knowledge))
     """
     require_count("rounds", rounds)
     current = recent

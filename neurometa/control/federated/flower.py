@@ -33,9 +33,13 @@ for _name in {"flwr.supercore.telemetry", "flwr.common.telemetry"} & sys.modules
 
 
 class TrustStrategy(FedAvg):
-    """For `strategy.start(grid, ...)` in a ServerApp. Keywords are those of Flower's FedAvg.
+    """A Flower strategy that averages the clients' models by `Trust`.
 
-    Clients are known by their node ids. Once `trust.stopped`, the remaining rounds send nothing.
+    For `strategy.start(grid, ...)` in a ServerApp. Keywords are those of Flower's FedAvg. Clients
+    are known by their node ids. Once `trust.stopped`, the remaining rounds send nothing.
+
+    Examples:
+        >>> strategy = nm.control.TrustStrategy(nm.control.Trust(), fraction_train=0.5)
     """
 
     def __init__(self, trust: Trust | None = None, **options: Any) -> None:
@@ -96,9 +100,13 @@ class TrustStrategy(FedAvg):
 
 
 class LegacyTrustStrategy(server.strategy.FedAvg):
-    """For `flwr.server.strategy` and `NumPyClient`. Keywords are those of that module's FedAvg.
+    """`TrustStrategy`, for Flower's older interface.
 
-    Arrays are named "0", "1" and so on. Once `trust.stopped`, the remaining rounds send nothing.
+    For `flwr.server.strategy` and `NumPyClient`. Keywords are those of that module's FedAvg. Arrays
+    are named "0", "1" and so on. Once `trust.stopped`, the remaining rounds send nothing.
+
+    Examples:
+        >>> strategy = nm.control.LegacyTrustStrategy(nm.control.Trust(), fraction_fit=0.5)
     """
 
     def __init__(self, trust: Trust | None = None, **options: Any) -> None:

@@ -63,6 +63,9 @@ class Trust:
         patience: The rounds over which that gain is measured.
         tolerance: How many robust deviations above the median a cue may score.
         memory: The share of a reputation that carries over to the next round.
+
+    Examples:
+        >>> strategy = nm.control.TrustStrategy(nm.control.Trust(tolerance=4))
     """
 
     predict: Callable[[Arrays], Predictions] | None = None

@@ -34,6 +34,9 @@ class Mode:
         cost: What one row costs, in a unit that all the modes share. None measures seconds.
         reads: For a reasoner, the mode whose predictions it repairs. By default, the first model.
         cues: Scored on the predictions, to help the controller judge this mode's answers.
+
+    Examples:
+        >>> large = nm.control.Mode(lambda rows: predictions[rows], cost=10)
     """
 
     run: Callable[[Any], Predictions] | Reasoner

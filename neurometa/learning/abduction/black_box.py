@@ -23,11 +23,15 @@ _FLOAT32_DECIMALS = 4
 
 
 class BlackBox:
-    """`function(labels)` gives a row's result, or None if the labels make no sense.
+    """A Python function as the knowledge for abductive learning.
 
-    That is the form of ABLkit's `logic_forward`. Rows may differ in length. For each length with
-    at most `max_calls` labellings, the function is tabulated once and abduction is exact. Longer
-    rows try their `tries` most probable labellings. Floats are compared to `decimals` places.
+    `function(labels)` gives a row's result, or None if the labels make no sense. That is the form
+    of ABLkit's `logic_forward`. Rows may differ in length. For each length with at most `max_calls`
+    labellings, the function is tabulated once and abduction is exact. Longer rows try their `tries`
+    most probable labellings. Floats are compared to `decimals` places.
+
+    Examples:
+        >>> adding = nm.learning.BlackBox(sum, range(10))
     """
 
     def __init__(

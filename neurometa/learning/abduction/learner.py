@@ -41,6 +41,10 @@ class AbductiveLearner:
     After `fit`, `losses_` holds each epoch's mean loss, `unexplained_` the rows that had no
     explanation when last seen, and `confusable_` the groups of classes that the results cannot
     tell apart.
+
+    Examples:
+        >>> adding = nm.learning.BlackBox(sum, range(10))
+        >>> learner = nm.learning.AbductiveLearner(model, adding).fit(pairs, sums)  # doctest: +SKIP
     """
 
     model: nn.Module

@@ -62,6 +62,10 @@ class ConceptLearner:
 
     After `fit` there are `model_`, `knowledge_`, `concepts_`, and `specialised_`, which gives for
     each rule that gave way the new rules that it gave way to.
+
+    Examples:
+        >>> learner = nm.learning.ConceptLearner(model, knowledge, space)  # doctest: +SKIP
+        >>> learner.fit(inputs, results, labelled=known, held_out=more).concepts_  # doctest: +SKIP
     """
 
     model: nn.Module

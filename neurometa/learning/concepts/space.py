@@ -23,6 +23,9 @@ class Condition:
     `{new}` stands for a new class, and every other field runs over the keyword of its name.
     `relation` is what a rule that uses the condition says of its concept, as an edge of the
     knowledge graph: three templates, one end of which is "{new}".
+
+    Examples:
+        >>> either_is_new = nm.learning.Condition("size[{at}] == {new}", at=[0, 1])
     """
 
     def __init__(
@@ -45,11 +48,15 @@ class Condition:
 
 @dataclass(frozen=True)
 class Space:
-    """Rules of the form `implies(body, target == conclusion)`.
+    """The rules that a `ConceptLearner` may learn.
 
-    `target` is the given head that holds a row's result. A body joins up to `max_length` of the
-    `conditions` with `and`, and the conclusion is any of the target's classes unless `conclusions`
-    lists them. Only rules about a new class or a new result are considered.
+    Rules of the form `implies(body, target == conclusion)`. `target` is the given head that holds a
+    row's result. A body joins up to `max_length` of the `conditions` with `and`, and the conclusion
+    is any of the target's classes unless `conclusions` lists them. Only rules about a new class or
+    a new result are considered.
+
+    Examples:
+        >>> space = nm.learning.Space("less", [nm.learning.Condition("size[0] == {new}")])
     """
 
     target: str
