@@ -17,6 +17,7 @@ from neurometa.reasoners.engines.chunk import Solved, Solver
 from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.reasoners.engines.reasons import reason_for
 from neurometa.reasoners.scenes.solver import SceneSolver
+from neurometa.reasoners.scenes.weights import fitted_scene_weights
 from neurometa.reasoners.shared.soft_weights import fitted_weights
 from neurometa.support.arrays import Array, chunks, flat, to_numpy
 from neurometa.support.jobs import run_jobs
@@ -74,9 +75,11 @@ class MostProbable:
     def fit(self, predictions: Predictions, labels: Any = None) -> "MostProbable":
         """Learn the weights of the soft rules if `fit_weights` is set. Otherwise do nothing."""
         if self.fit_weights:
-            self.weights_ = fitted_weights(
-                *labelled(predictions.with_knowledge(self.knowledge), labels)
-            )
+            bound, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
+            if self._is_across(bound):
+                self.weights_ = fitted_scene_weights(bound, truth, self._solver)
+            else:
+                self.weights_ = fitted_weights(bound, truth)
         return self
 
     def repair(

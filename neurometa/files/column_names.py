@@ -71,6 +71,8 @@ class Naming:
     declared: Mapping[str, Head]
     sole_head: str | None
     renames: Mapping[str, str]
+    spared: Collection[str] = ()
+    """The loose names of columns that have another role, so that a bare `*` passes them over."""
 
     def recognised(self, names: Sequence[str]) -> int:
         """How much a row looks like the header."""
@@ -126,7 +128,7 @@ class Naming:
                 column: new
                 for column, name in enumerate(names)
                 if name and column not in chosen and (new := _filled_in(usual, own, name))
-                if own != "*" or not self._role(name, True)
+                if own != "*" or not (self._role(name, True) or loose(name) in self.spared)
             }
             if not matches:
                 raise InputError(f"There is no column {own!r}. {suggest(own, names)}")

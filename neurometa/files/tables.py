@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.scenes import COLUMN_NAMES
 from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.arrow_types import is_list
@@ -15,12 +16,13 @@ from neurometa.files.blocks import Block
 from neurometa.files.column_names import FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
 from neurometa.files.options import one_model_id
+from neurometa.files.scene_columns import SceneColumns, group_ids, is_scene_role
 from neurometa.files.sources import Source
 from neurometa.files.vocabulary import Vocabulary
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
 from neurometa.support.arrays import Array
-from neurometa.support.spelling import NOT_A_VALUE, loose, whole
+from neurometa.support.spelling import loose
 
 _MAYBE_CONFIDENCE = ("score", "prob", "proba", "probability")
 
@@ -40,7 +42,11 @@ class TableReader:
         declared = {**(self.knowledge.heads if self.knowledge else {}), **self.expected}
         scored = [name for name, head in declared.items() if head.kind == "scored"]
         sole = None if len(scored) > 1 else scored[0] if scored else DEFAULT_HEAD
-        return Naming(declared, sole, self.columns)
+        renames = {usual: own for usual, own in self.columns.items() if not is_scene_role(usual)}
+        spared = [loose(own) for usual, own in self.columns.items() if is_scene_role(usual)]
+        if self.knowledge and self.knowledge.scene_rules:
+            spared += [name for names in COLUMN_NAMES.values() for name in names]
+        return Naming(declared, sole, renames, spared)
 
     def read(
         self, source: Source, with_truth: bool
@@ -50,9 +56,10 @@ class TableReader:
         layout = self.naming.layout(source.schema.names, lists, source.index)
         heads = _settled(self._heads(layout), source)
         _warn_of_unread_confidence(layout)
-        for block in source.blocks():
+        scenes = SceneColumns.of(source.schema.names, layout.context, self.columns, self.knowledge)
+        for block in scenes.blocks(source):
             with block.placing_errors():
-                predictions = self._predictions(block, layout, heads)
+                predictions = self._predictions(block, layout, heads, scenes)
                 result = _with_truth(predictions, block, heads if with_truth else {})
             yield result
 
@@ -82,7 +89,7 @@ class TableReader:
         return heads
 
     def _predictions(
-        self, block: Block, layout: Layout, heads: Mapping[str, HeadColumns]
+        self, block: Block, layout: Layout, heads: Mapping[str, HeadColumns], scenes: SceneColumns
     ) -> Predictions:
         outputs: dict[str, tuple[Form, Any, Any]] = {}
         declared = {}
@@ -100,8 +107,9 @@ class TableReader:
                 shape = array.shape[1:] if form == "labels" else array.shape[1:-1]
                 declared[name] = replace(own.head, shape=shape)
         per_row = {field: block.keys(column) for field, column in layout.row_fields.items()}
-        if block.is_text and "groups" in per_row:
-            per_row["groups"] = block.values(layout.row_fields["groups"], _group)
+        if "groups" in per_row:
+            per_row["groups"] = group_ids(block, layout.row_fields["groups"])
+        per_row |= scenes.read(block)
         options = Options(
             given={
                 name: h.values(block, "values") for name, h in heads.items() if h.form == "values"
@@ -113,15 +121,12 @@ class TableReader:
             },
             ids=per_row.get("ids"),
             groups=per_row.get("groups"),
+            scenes=per_row["scenes"],
+            order=per_row["order"],
             model_id=one_model_id([self.model_id, *per_row.get("model_id", [])]),
             context={name: block.plain(column) for name, column in layout.context.items()},
         )
         return assemble(outputs, options, declared).with_knowledge(self.knowledge)
-
-
-def _group(text: str) -> str | None:
-    """A group is the same whether its number was written as an integer or as a float."""
-    return None if text in NOT_A_VALUE else text if (number := whole(text)) is None else str(number)
 
 
 def _warn_of_unread_confidence(layout: Layout) -> None:

@@ -1,5 +1,6 @@
 """Some whole scenes under all the rules: the links' answers put together, and their posterior."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -117,6 +118,16 @@ class SceneBatch:
         parts = [np.add.reduceat(rest, self.pairs.starts[:-1])]
         parts += [tie.log_totals(only_hard) for tie in self.ties]
         return np.where(np.isneginf(parts).any(axis=0), -np.inf, np.sum(parts, axis=0))
+
+    def knowing(self, known: Array) -> "SceneBatch":
+        """The same scenes, as if the model had been certain of the codes that are not negative."""
+        layout, other = self.batch.layout, copy.copy(self)
+        is_known = np.repeat(known >= 0, layout.sizes, axis=1)
+        vars(other).pop("ties", None)
+        other.batch = self.batch.weighing(
+            np.where(is_known, layout.pinned(known), self.batch.weights)
+        )
+        return other
 
     def fixed(self, assignment: Array) -> Batch:
         """The rows, with the slots that are tied across them held as in the assignment."""
