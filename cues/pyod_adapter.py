@@ -152,6 +152,10 @@ def _heeds_the_batch(detector: _Detector, points: Array) -> bool:
         raise InputError(
             f"{type(detector).__name__} cannot score a row on its own, as a cue must: {error}"
         ) from error
+    if np.isnan(alone).any():
+        raise InputError(
+            f"{type(detector).__name__} cannot score a row on its own, as a cue must: it gives NaN."
+        )
     together = detector.decision_function(np.vstack([probes, points[:20], probes[[1] * 20]]))
     return not np.allclose(alone, together[:2], rtol=1e-4)
 

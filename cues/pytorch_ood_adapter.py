@@ -1,7 +1,7 @@
 """Any pytorch-ood detector as a cue."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -27,7 +27,8 @@ class PytorchOOD(PointCue[Any]):
     `PytorchOOD(EnergyBased(None))`. It scores each slot, and a row scores as its worst. Any other,
     such as ODIN, runs its own model on the context named by `inputs`, `batch_size` rows at a time.
 
-    `fit` fits copies of the detector. Without `fit` it is used as it is.
+    `fit` fits copies of the detector. Without `fit` it is used as it is. One that lets the other
+    rows of a batch sway a score, as OpenMax does, is called a row at a time.
     """
 
     detector: Any
@@ -121,14 +122,30 @@ class PytorchOOD(PointCue[Any]):
     def _run(self, detector: Any, points: Any) -> Array:
         if self.inputs is None:
             predict = getattr(detector, f"predict_{self._source}")
-            scores = (
-                predict(_tensor(points[rows]))
-                for rows in chunks(len(points), points.shape[1], _CELLS)
-            )
-        else:
-            batches = _loader(points, np.zeros(len(points)), self.batch_size)
-            scores = (detector.predict(batch) for batch, _ in batches)
-        return np.concatenate([to_numpy(each, "the detector's scores") for each in scores])
+            parts = chunks(len(points), points.shape[1], _CELLS)
+            return np.concatenate([_as_if_alone(predict, points[rows]) for rows in parts])
+        batches = _loader(points, np.zeros(len(points)), self.batch_size)
+        return _joined(detector.predict(batch) for batch, _ in batches)
+
+
+def _as_if_alone(predict: Callable[[Any], Any], points: Array) -> Array:
+    """The rows' scores together or, if a few score otherwise on their own, one at a time."""
+
+    def alone(rows: Iterable[int]) -> Array:
+        return _joined(predict(_tensor(points[[row]])) for row in rows)
+
+    together = _joined([predict(_tensor(points))])
+    if len(points) == 1:
+        return together
+    probes = np.argsort(together)[[0, len(points) // 2, -1]]
+    slack = 1e-5 * np.abs(together[probes]).max()
+    if np.allclose(alone(probes), together[probes], rtol=1e-4, atol=slack, equal_nan=True):
+        return together
+    return alone(range(len(points)))
+
+
+def _joined(scores: Iterable[Any]) -> Array:
+    return np.concatenate([to_numpy(each, "the detector's scores").ravel() for each in scores])
 
 
 def _tensor(values: Array) -> Any:

@@ -83,7 +83,8 @@ def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any])
         "given": {**by_head(columns, "given"), **(options.get("given") or {})},
     }
     scores = by_head(columns, "scores")
-    predictions = assemble({n: (layout.form_of(n), a, None) for n, a in scores.items()}, merged)
+    outputs = {n: (layout.form_of(n), a, columns.get(("confidence", n))) for n, a in scores.items()}
+    predictions = assemble(outputs, merged)
     for name, head in predictions.heads.items():
         if len(head.classes) == 1 and layout.form_of(name) != "labels":
             raise InputError(

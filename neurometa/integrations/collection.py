@@ -26,6 +26,7 @@ from neurometa.integrations.datasets import (
     warn_of_repeats,
     with_dataset_classes,
 )
+from neurometa.integrations.decisions import as_decided, decisions
 from neurometa.integrations.unpacking import Forms, HeadNames, Layout, Unpacker
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import distinct_values
@@ -84,9 +85,8 @@ def collect(
                 options = {**options, "classes": _estimator_classes(model, parts[0], options)}
     if not parts:
         parts = [_no_rows(layout, options.get("classes"))]
-    return labelled_predictions(
-        layout, *with_dataset_classes(loader, layout, joined(parts), options)
-    )
+    layout, columns = as_decided(layout, joined(parts), options)
+    return labelled_predictions(layout, *with_dataset_classes(loader, layout, columns, options))
 
 
 def _batches(loader: Any) -> Iterable[Any]:
@@ -137,6 +137,8 @@ def _run_estimator(
             name = type(model).__name__
             raise InputError(f"{name} cannot read batch {len(parts)}: {error}") from error
         parts.append(columns_of(layout, batch, output))
+        if has_probs:
+            parts[-1] |= decisions(model, inputs, parts[-1])
         if keep_inputs:
             parts[-1]["embeddings", None] = to_numpy(inputs, "the inputs").copy()
     return layout, parts

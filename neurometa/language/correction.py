@@ -16,13 +16,14 @@ from neurometa.language.arithmetic import solve, written
 from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import (
     Judge,
+    agreement,
     correctness,
     exact_match,
     last_number,
     normalised,
     numeric_match,
 )
-from neurometa.language.statements import parse
+from neurometa.language.statements import Response, parse
 from neurometa.support.arrays import Array
 
 HEAD = "answer"
@@ -35,7 +36,9 @@ def to_predictions(
     """The answers with their stated confidence, and the true labels (None if there are none).
 
     A label equals its true label exactly when the judge finds the response right. An unusable
-    confidence becomes 0, so that `LowConfidence` fires on it first.
+    confidence becomes 0, so that `LowConfidence` fires on it first. The context holds each
+    `question` and, where the generations have them, its token `probability` and the `agreement` of
+    its samples, for cues to read.
     """
     rows = as_generations(generations)
     responses = [parse(each.response) for each in rows]
@@ -53,7 +56,7 @@ def to_predictions(
         {HEAD: np.array(labels, str)},
         np.nan_to_num(confidence),
         groups=questions if len(set(questions)) < len(rows) else None,
-        context={"question": questions},
+        context={"question": questions, **_evidence(rows, responses, judge)},
     )
     # A reasoner may only give one of the head's classes, so the exact answers join them.
     head = predictions.head()
@@ -104,6 +107,20 @@ class ArithmeticSolver:
         return replace(outcome, optimal=is_solved, notes=(note,)).abstaining(
             ~is_solved, "the question is not plain arithmetic"
         )
+
+
+def _evidence(rows: list[Generation], responses: list[Response], judge: Judge) -> dict[str, Array]:
+    """What else shows how sure the model was. It is NaN for a row that lacks it."""
+    evidence = {}
+    if any(each.probability is not None for each in rows):
+        evidence["probability"] = np.array([each.probability for each in rows], float)
+    if any(each.samples for each in rows):
+        shares = (
+            agreement(response, list(map(parse, each.samples)), judge)
+            for each, response in zip(rows, responses, strict=True)
+        )
+        evidence["agreement"] = np.array([each.mean() if each.size else np.nan for each in shares])
+    return evidence
 
 
 def _label(answer: str, judge: Judge) -> str:

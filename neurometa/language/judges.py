@@ -26,6 +26,16 @@ _NUMBER = re.compile(
     r"(?:[eE](?P<exponent>[-+]?\d+))?"
     r"(?:/(?P<divisor>\d+))?"
 )
+_SHARE = r"(?:\d{1,3}(?:\.\d+)?\s?(?:%|percent)|[01]\.\d+)"
+_STATED_CONFIDENCE = re.compile(
+    rf"""
+      (?<![\d.]){_SHARE}\s(?:sure|certain|confident|confidence|certainty)\b
+    | \b(?:confidence|certainty)(?:\s(?:level|score))?(?:\sis|\sof|\W{{0,2}}[:=])?
+      [\s*]{{0,3}}{_SHARE}
+    | \[\d{{1,3}}%\]
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _LARGEST_EXPONENT = 999  # The exact value of `1e999999999` would fill the memory.
 
 
@@ -35,8 +45,11 @@ def normalised(text: str) -> str:
 
 
 def last_number(text: str) -> Fraction | None:
-    """The exact value of the last number in the text, such as `-$3`, `1,200.5` or `1 3/4`."""
-    matches = list(_NUMBER.finditer(text))
+    """The exact value of the last number in the text, such as `-$3`, `1,200.5` or `1 3/4`.
+
+    A stated confidence, as in "7. I am 90% sure", is passed over.
+    """
+    matches = list(_NUMBER.finditer(_STATED_CONFIDENCE.sub(" ", text)))
     if not matches:
         return None
     last = matches[-1]

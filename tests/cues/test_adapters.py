@@ -201,3 +201,18 @@ def test_disagreement_names_what_it_cannot_use():
     ]:
         with pytest.raises(InputError, match=message):
             cue.score(rows)
+
+
+def test_openmax_scores_each_row_as_it_would_alone():
+    predictions, labels = nm.testing.example(rows=210)
+    cue = cues.PytorchOOD(ood.OpenMax(None)).fit(predictions[:200], labels["label"][:200])
+    alone = [cue.score(predictions[row])[0] for row in range(200, 210)]
+    np.testing.assert_allclose(cue.score(predictions[200:]), alone)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_detector_that_gives_one_row_nan_is_refused():
+    from pyod.models.cd import CD
+
+    with pytest.raises(InputError, match="on its own"):
+        cues.PyOD(CD()).fit(KNOWN, TRUE)

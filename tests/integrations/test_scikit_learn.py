@@ -49,3 +49,17 @@ def test_several_outputs():
 def test_an_unfitted_classifier():
     with pytest.raises(NotFittedError, match="GaussianNB is not fitted"):
         nm.collect(GaussianNB(), X)
+
+
+def test_a_threshold_of_its_own_decides_the_labels():
+    from sklearn.model_selection import FixedThresholdClassifier
+
+    y = np.where(Y == "virginica", "yes", "no")
+    model = FixedThresholdClassifier(GaussianNB(), threshold=0.01).fit(X, y)
+    knowledge = nm.Knowledge({"label": {"classes": ["yes", "no"]}})
+    # The first batch alone would not show the threshold.
+    with pytest.warns(nm.errors.NeurometaWarning, match="threshold"):
+        predictions, _ = nm.collect(model, [X[:10], X[10:]], knowledge=knowledge)
+    assert predictions.labels["label"].tolist() == model.predict(X).tolist()
+    no, yes = model.predict_proba(X).T
+    np.testing.assert_allclose(predictions.confidence(), np.where(yes >= 0.01, yes, no))

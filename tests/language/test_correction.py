@@ -112,3 +112,28 @@ def test_a_solved_row_holds_the_exact_answer(response):
 def test_only_generations_become_predictions():
     with pytest.raises(InputError, match="read_generations"):
         to_predictions("saved.jsonl")
+
+
+def test_samples_and_token_probability_are_there_for_cues():
+    rows = [
+        Generation("a?", "red [90%]", ["red", "blue", "Red [5%]", "red"], probability=0.25),
+        Generation("b?", "red [90%]"),
+    ]
+    context = to_predictions(rows)[0].context
+    np.testing.assert_array_equal(context["agreement"], [0.75, np.nan])
+    np.testing.assert_array_equal(context["probability"], [0.25, np.nan])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7. I am 90% sure",
+        "7, with 99.5 percent confidence",
+        "7 (my confidence is 0.9)",
+        "7\n**Confidence:** 90%",
+        "7 [90%]",
+        "I am 90% certain that it fell by 7%",
+    ],
+)
+def test_a_stated_confidence_is_not_the_answer(text):
+    assert numeric_match("7", text)

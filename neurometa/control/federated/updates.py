@@ -51,7 +51,9 @@ def checked_update(update: Any, model: Arrays) -> Update:
             )
         with np.errstate(over="ignore", invalid="ignore"):
             arrays[name] = array.astype(own.dtype, copy=False)
-        if not (np.isfinite(array).all() and np.isfinite(arrays[name]).all()):
+        # The model may have infinities of its own, as in an attention mask.
+        is_odd = ~(np.isfinite(array) & np.isfinite(arrays[name]))
+        if not np.array_equal(array[is_odd], own[is_odd], equal_nan=True):
             raise InputError(f"the array {name!r} is not finite")
     return Update(arrays, examples)
 
@@ -82,6 +84,7 @@ def log_distances(models: Sequence[Arrays], examples: Array) -> Array:
     for name, first in models[0].items():
         if first.dtype.kind == "f":
             stacked = np.array([model[name].ravel() for model in models], np.float64)
+            stacked = stacked[:, np.isfinite(stacked).all(axis=0)]
             with np.errstate(over="ignore", invalid="ignore"):
                 squares += np.square(stacked - np.median(stacked, axis=0)).sum(axis=1)
     logs, sizes = np.log(np.nan_to_num(squares, nan=1e300)) / 2, np.log(examples)

@@ -170,3 +170,14 @@ def test_one_client_cannot_move_an_array_of_integers():
     updates = {n: ({"w": np.int32([v, -v])}, 10) for n, v in enumerate([10**9, 1, 2, 3, 4])}
     merged = Trust().aggregate({"w": np.zeros(2, np.int32)}, updates)["w"]
     assert (merged.tolist(), merged.dtype) == ([3, -3], np.int32)
+
+
+def test_the_models_own_infinities_are_kept_and_hide_no_outlier():
+    rng, trust, mask = np.random.default_rng(0), Trust(), np.array([0, -np.inf, np.nan])
+    updates = {n: (sound(rng, 50 if n == 0 else 1)[0] | {"mask": mask}, 100) for n in range(7)}
+    updates[1][0]["mask"] = -mask
+    merged = trust.aggregate(MODEL | {"mask": mask}, updates)
+    assert {event.client: event.action for event in trust.events} == {0: "doubted", 1: "dropped"}
+    np.testing.assert_array_equal(merged["mask"], mask)
+    mean = np.mean([updates[n][0]["w"] for n in range(2, 7)], axis=0)
+    np.testing.assert_allclose(merged["w"], mean, atol=1e-6)
