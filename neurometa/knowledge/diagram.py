@@ -1,6 +1,6 @@
 """A layered decision diagram: each path from its root to its end is one valid labelling."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -33,26 +33,39 @@ class Diagram:
     """Its methods take the layout's (rows, columns) float64 weights: log-probabilities."""
 
     def __init__(self, graph: Graph, layout: Layout) -> None:
-        self.slots = np.array(graph.slots, dtype=np.intp)
-        self.is_empty = not live_nodes(graph)[0][0]
-        self.layers = list(_layers(graph))
+        self._lay_out(list(_layers(graph)), not live_nodes(graph)[0][0], layout)
+
+    @classmethod
+    def chained(cls, diagrams: Sequence["Diagram"], layout: Layout) -> "Diagram":
+        """Diagrams that share no slot, end to end, so that one pass runs them all."""
+        if len(diagrams) == 1:
+            return diagrams[0]
+        chain, is_empty = cls.__new__(cls), any(each.is_empty for each in diagrams)
+        layers = [] if is_empty else [layer for each in diagrams for layer in each.layers]
+        chain._lay_out(layers, is_empty, layout)
+        return chain
+
+    def _lay_out(self, layers: list[Layer], is_empty: bool, layout: Layout) -> None:
+        self.layers, self.is_empty = layers, is_empty
+        self.slots = np.array([layer.slot for layer in layers], dtype=np.intp)
         sizes = layout.sizes[self.slots]
         slots, codes = np.repeat(self.slots, sizes), _joined(map(np.arange, sizes))
         self.columns = layout.offsets[slots] + codes
         """The layout's columns that the diagram reads, layer by layer."""
         self._width = len(layout.owners)
 
-        nodes = np.cumsum([0, 1, *(layer.width for layer in self.layers)])
-        starts = np.cumsum([0, *sizes])
+        # With no slots and no path, the end is a node of its own that no edge reaches.
+        widths = [layer.width for layer in layers] or [1] * is_empty
+        nodes = self._layer_starts = np.cumsum([0, 1, *widths])
+        starts = self.starts = np.cumsum([0, *sizes])
+        """Where each layer's part of `columns` begins."""
         source = _joined(layer.source + nodes[at] for at, layer in enumerate(self.layers))
         target = _joined(layer.target + nodes[at + 1] for at, layer in enumerate(self.layers))
         read = _joined(layer.code + starts[at] for at, layer in enumerate(self.layers))
         order = np.argsort(target, kind="stable")
-        # With no slots and no path, the end is a node of its own that no edge reaches.
-        count = nodes[-1] + (self.is_empty and not self.layers)
         self._arrays = (
             np.stack([source[order], read[order]]).astype(np.uint32),
-            np.searchsorted(target[order], np.arange(count + 1)),
+            np.searchsorted(target[order], np.arange(nodes[-1] + 1)),
             np.stack([self.columns, slots, codes], axis=1),
         )
 
@@ -94,9 +107,25 @@ class Diagram:
 
     def marginals(self, weights: Array) -> Array:
         """The posterior probability of each of `columns`. NaN in rows with no valid labelling."""
-        totals, shares = kernels().forward_backward(*self._arrays, weights)
+        from neurometa.knowledge.softmax import exponentials
+
+        shares = exponentials(weights)
+        totals = self.condition(shares)
+        shares = shares[:, self.columns]
+        if (is_unsafe := np.isnan(totals)).any():
+            in_logs = kernels().forward_backward(*self._arrays, weights[is_unsafe])
+            totals[is_unsafe], shares[is_unsafe] = in_logs
         shares[np.isneginf(totals)] = np.nan
-        return np.asarray(shares)
+        return shares
+
+    def condition(self, probs: Array) -> Array:
+        """Turn the plain probabilities of `columns` into posteriors in place.
+
+        Returns the log of each row's valid mass, which is NaN if the row needs logarithms.
+        """
+        from neurometa.knowledge.posterior import condition
+
+        return condition(*self._arrays, self._layer_starts, probs)
 
     def _totals(self, weights: Array, in_logs: bool) -> Array:
         no_rows = np.empty((0, self._width), dtype=np.int32)

@@ -5,43 +5,13 @@ Nodes are numbered from the root, 0, to the end. The edges into node `n` are
 `edges[1, e]`. Each of `reads` is a column of the weights, with its slot and its code.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 
 from neurometa.support.arrays import Array
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+from neurometa.support.jit import compiled
 
 # Rows go through each edge together, so that the innermost loop is vectorised.
 _BLOCK = 64
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's cache, which a full disk or a damaged file only makes slower."""
-
-    def load_overload(self, *arguments: Any) -> Any:
-        try:
-            return super().load_overload(*arguments)
-        except Exception:  # unpickling can raise anything
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, *arguments: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(*arguments)
-
-
-def compiled(function: Kernel) -> Kernel:
-    kernel = numba.njit(nogil=True)(function)
-    with suppress(RuntimeError):  # nowhere to write the cache
-        kernel._cache = _Cache(function)
-    return cast(Kernel, kernel)
 
 
 @compiled
@@ -137,23 +107,6 @@ def _best_edges(
             if (so_far + weight if in_logs else so_far * weight) >= least:
                 level[e], is_on_path[edges[0, e]] = 0.0, True
     return level
-
-
-@compiled
-def normalise(scores: Array, are_logits: bool, probs: Array, start: int) -> None:
-    """Write (rows, slots, classes) scores, as probabilities, into the columns from `start` on."""
-    classes = scores.shape[2]
-    for row in range(len(scores)):
-        for slot in range(scores.shape[1]):
-            first, highest, total = start + slot * classes, -np.inf, 0.0
-            for code in range(classes if are_logits else 0):
-                highest = max(highest, np.float64(scores[row, slot, code]))
-            for code in range(classes):
-                value = np.float64(scores[row, slot, code])
-                probs[row, first + code] = np.exp(value - highest) if are_logits else value
-                total += probs[row, first + code]
-            for code in range(classes):
-                probs[row, first + code] /= total
 
 
 @compiled

@@ -4,14 +4,14 @@ It works on plain probabilities, and so takes no logarithm. Rows that it cannot 
 they are infeasible or their probabilities underflow, go through `Batch` in log space.
 """
 
-from functools import reduce
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from neurometa.core.evidence import assignment_of, probs_of
 from neurometa.core.predictions import Predictions
-from neurometa.knowledge.diagram import SAFE_MASS
+from neurometa.knowledge.diagram import SAFE_MASS, Diagram
 from neurometa.knowledge.grounding import Grounding
 from neurometa.support.arrays import Array
 
@@ -24,19 +24,28 @@ class Direct(NamedTuple):
     optimal: Array
 
 
-def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -> Direct | None:
-    """The best labellings, or with `keep` the model's own. None unless every row is plain."""
+@lru_cache(maxsize=64)
+def plain_diagram(grounding: Grounding) -> Diagram:
+    """One diagram for all the components of a plain grounding."""
+    diagrams = [each.whole for each in grounding.repair_components if each.whole]
+    return Diagram.chained(diagrams, grounding.layout)
+
+
+def plain_table(predictions: Predictions, grounding: Grounding) -> tuple[Array, Array] | None:
+    """The model's own assignment and the table of probabilities, unless some slot is unknown."""
     own = assignment_of(predictions, grounding)
     if grounding.layout.has_given and own.min() < 0:
         return None
-    probs = probs_of(predictions, grounding, own)
+    return own, probs_of(predictions, grounding, own)
+
+
+def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -> Direct | None:
+    """The best labellings, or with `keep` the model's own. None unless every row is plain."""
+    if not (table := plain_table(predictions, grounding)):
+        return None
+    own, probs = table
     answer = own.copy()
-    totals = [
-        component.whole.repair(probs, answer)
-        for component in grounding.repair_components
-        if component.whole
-    ]
-    best, mass = reduce(np.multiply, totals) if totals else np.ones((2, len(own)))
+    best, mass = plain_diagram(grounding).repair(probs, answer)
     if np.count_nonzero(best < SAFE_MASS):
         return None
     is_changed = np.logical_or.reduce(answer != own, axis=1)

@@ -103,7 +103,7 @@ def test_a_damaged_cache_of_compiled_code_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     script = tmp_path / "kernel.py"
     script.write_text(
-        "from neurometa.knowledge.kernels import compiled\n"
+        "from neurometa.support.jit import compiled\n"
         "kernel = compiled(lambda: 7)\n"
         "print(kernel(), len(kernel.stats.cache_hits))"
     )

@@ -78,8 +78,10 @@ class Scores(ABC):
         """
 
     def write_probs(self, table: Array, first_column: int) -> None:
-        """Put `exp(log_probs())` into the engines' (rows, columns) table."""
-        probs = np.exp(flat(self.log_probs()))
+        """Put `exp(log_probs())` into the engines' (rows, columns) table, 0 only if impossible."""
+        from neurometa.knowledge.softmax import exponentials
+
+        probs = exponentials(flat(self.log_probs()))
         table[:, first_column : first_column + probs.shape[1]] = probs
 
     def log_prob(self, codes: Array) -> Array:

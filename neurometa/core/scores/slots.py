@@ -10,9 +10,8 @@ import numpy as np
 from neurometa.core.scores.base import Scores, at_codes
 from neurometa.core.scores.validation import class_order, float_copy, refuse
 from neurometa.errors import InputError
-from neurometa.knowledge.diagram import kernels
 from neurometa.knowledge.heads import Head
-from neurometa.support.arrays import Array, chunks, read_only
+from neurometa.support.arrays import Array, chunks, flat, read_only
 
 # Wide enough for a softmax taken in bfloat16.
 _SUM_TOLERANCE = 0.01
@@ -71,8 +70,11 @@ class Distribution(Scores):
         if self.head.attributes:
             super().write_probs(table, first_column)
         else:
-            values = self.values.reshape(len(table), self.head.size, -1)
-            kernels().normalise(values, self.has_logits, table, first_column)
+            from neurometa.knowledge.softmax import normalise
+
+            codes = flat(self.codes)
+            values = self.values.reshape(*codes.shape, -1)
+            normalise(values, codes, self.has_logits, table, first_column)
 
     def answering(self, codes: Array, confidence: Array, posterior: Array | None) -> Scores:
         head, probs = self.head, np.exp(self.log_probs())

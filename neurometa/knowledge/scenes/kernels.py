@@ -7,9 +7,9 @@ largest, if it is positive, and otherwise the logarithm of one that is too small
 
 import numpy as np
 
-from neurometa.knowledge.kernels import compiled
 from neurometa.knowledge.scenes.trellis import Moves
 from neurometa.support.arrays import Array
+from neurometa.support.jit import compiled
 
 _LOG_SMALLEST = -600.0
 _SMALLEST = np.exp(_LOG_SMALLEST)
