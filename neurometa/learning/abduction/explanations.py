@@ -11,12 +11,17 @@ from neurometa.core.outcome import KEPT
 from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, LimitError
 from neurometa.knowledge import Head, Knowledge
+from neurometa.knowledge.diagram import SAFE_MASS
+from neurometa.knowledge.grounding import Grounding
 from neurometa.knowledge.heads import UNDECLARED
 from neurometa.learning.slot_inputs import by_head, scored_heads
 from neurometa.reasoners.engines.batch import Batch
+from neurometa.reasoners.engines.direct import plain_diagram, plain_table
 from neurometa.support.arrays import Array
 
 Arrays = Mapping[str, Array]
+_Tables = tuple[Array, Array, Array]
+"""The fields of `Explained`, with the distributions in the layout's columns."""
 
 
 class Explained(NamedTuple):
@@ -77,9 +82,22 @@ class RuleExplainer:
     def explain(self, logits: Arrays, given: Arrays, present: Arrays, best: bool) -> Explained:
         predictions = self.predictions(logits, given, present)
         grounding = grounding_of(predictions)
+        layout = grounding.layout
+        found = _plainly(predictions, grounding, best) if grounding.is_plain else None
+        log_weight, *tables = found or self._in_logs(predictions, grounding, best)
+        prior, posterior = (
+            {
+                name: table[:, layout.columns[name]].reshape(len(table), *head.shape, -1)
+                for name, head in predictions.heads.items()
+            }
+            for table in tables
+        )
+        return Explained(log_weight, prior, posterior)
+
+    def _in_logs(self, predictions: Predictions, grounding: Grounding, best: bool) -> _Tables:
         prices = {name: self.knowledge.rules[name].weight or 0 for name in grounding.soft}
         batch = Batch(predictions, grounding, prices, "auto", self.time_limit)
-        for name, values in given.items():
+        for name, values in predictions.given.items():
             predictions.all_heads[name].refuse(
                 values, batch.own[:, batch.layout.slots[name]] == UNDECLARED, "`given`"
             )
@@ -94,14 +112,7 @@ class RuleExplainer:
                     "The exact likelihood needs rules that compile to a diagram, and soft rules "
                     'whose slots are all scored or given. Use method="best", or a `BlackBox`.'
                 )
-
-        def split(columns: Array) -> Arrays:
-            return {
-                name: columns[:, batch.layout.columns[name]].reshape(len(columns), *head.shape, -1)
-                for name, head in predictions.heads.items()
-            }
-
-        return Explained(log_weight, split(np.exp(batch.weights)), split(posterior))
+        return log_weight, np.exp(batch.weights), posterior
 
     def holds(self, codes: Arrays, given: Arrays, present: Arrays) -> Array:
         labels = {name: self.heads[name].values[each] for name, each in codes.items()}
@@ -109,3 +120,21 @@ class RuleExplainer:
         grounding = grounding_of(predictions)
         rules = grounding.hard + grounding.soft
         return grounding.holds(rules, assignment_of(predictions, grounding), unique=True)
+
+
+def _plainly(predictions: Predictions, grounding: Grounding, best: bool) -> _Tables | None:
+    """In plain probabilities, as `direct` repairs. None unless that is exact for every row."""
+    if not (table := plain_table(predictions, grounding)):
+        return None
+    (codes, prior), diagram = table, plain_diagram(grounding)
+    if not best:
+        posterior = prior.copy()
+        log_weight = diagram.condition(posterior)
+        return None if np.isnan(log_weight).any() else (log_weight, prior, posterior)
+    if diagram.repair(prior, codes)[0].min() < SAFE_MASS:
+        return None
+    grounding.verify(codes)
+    chosen = np.arange(len(codes))[:, None], grounding.layout.offsets[:-1] + codes
+    posterior = np.zeros(prior.shape)
+    posterior[chosen] = 1
+    return np.log(prior[chosen]).sum(axis=1), prior, posterior

@@ -1,6 +1,8 @@
 """The probability of a row's result, as a torch loss."""
 
 import warnings
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -11,9 +13,10 @@ from torch.autograd.function import once_differentiable
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.knowledge import Knowledge
 from neurometa.learning.abduction.black_box import BlackBox
-from neurometa.learning.abduction.explanations import Explainer, RuleExplainer
+from neurometa.learning.abduction.explanations import Arrays, Explainer, RuleExplainer
+from neurometa.learning.abduction.on_device import explained_on_device, marks_any
 from neurometa.learning.slot_inputs import by_head
-from neurometa.support.arrays import Array, flat, to_numpy
+from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.options import require_choice
 
 Method: TypeAlias = Literal["likelihood", "best"]
@@ -24,8 +27,8 @@ class AbductiveLoss(nn.Module):
     """−log P(the rules hold | logits, given), or with "best", −log P(the best explanation).
 
     The gradient is the model's distribution less the posterior, which one pass over the diagram
-    gives exactly. That pass runs on the host. The logits may be on any device and of any
-    precision, and the loss and its gradient come back there.
+    gives exactly. The logits may be on any device and of any precision. On an accelerator they
+    stay there, unless the knowledge is a `BlackBox` or has no diagram.
 
     A row that nothing explains has an infinite loss and no gradient. "mean" and "sum" leave such
     rows out, with a warning.
@@ -63,40 +66,54 @@ class AbductiveLoss(nn.Module):
             return self._reduced(first.flatten())
         marks = by_head({} if present is None else present, heads, "present", partial=True)
         masks = {name: to_numpy(each, "`present`").astype(bool) for name, each in marks.items()}
+        facts, best = self.explainer.facts(given), self.method == "best"
+        found = None
+        if isinstance(self.explainer, RuleExplainer) and _is_accelerated(first):
+            found = explained_on_device(self.explainer.knowledge, tensors, facts, masks, best)
+        losses, gradients = found or self._on_host(tensors, facts, masks)
+        return self._reduced(_Known.apply(losses, gradients, *tensors.values()))
+
+    def _on_host(
+        self, tensors: Mapping[str, Tensor], facts: Arrays, masks: Arrays
+    ) -> tuple[Array, list[Array]]:
+        """Each row's loss, and its gradient for each head."""
+        logits = {name: to_numpy(each, "the logits") for name, each in tensors.items()}
         log_weight, prior, posterior = self.explainer.explain(
-            {name: to_numpy(each, "the logits") for name, each in tensors.items()},
-            self.explainer.facts(given),
-            masks,
-            self.method == "best",
+            logits, facts, masks, self.method == "best"
         )
         gradients = []
         for name in tensors:
             gradient = prior[name] - posterior[name]
-            flat(gradient)[np.isinf(log_weight)] = 0
+            gradient[np.isinf(log_weight)] = 0
             if name in masks:
                 gradient[~masks[name]] = 0
-            gradients.append(gradient[..., 1] if heads[name].attributes else gradient)
-        return self._reduced(_Known.apply(-log_weight, gradients, *tensors.values()))
+            is_multilabel = self.explainer.heads[name].attributes
+            gradients.append(gradient[..., 1] if is_multilabel else gradient)
+        return -log_weight, gradients
 
     def _reduced(self, losses: Tensor) -> Tensor:
         if self.reduction == "none":
             return losses
-        explained = losses[losses.isfinite()]
-        if len(explained) < len(losses):
+        if marks_any(is_unexplained := losses.isinf()):
             message = "No labelling explains some rows, so they are left out of the loss."
             warnings.warn(message, NeurometaWarning, stacklevel=2)
-        return explained.sum() / (max(len(explained), 1) if self.reduction == "mean" else 1)
+            losses = losses[~is_unexplained]
+        return losses.mean() if self.reduction == "mean" and len(losses) else losses.sum()
+
+
+def _is_accelerated(tensor: Tensor) -> bool:
+    return not tensor.is_cpu
 
 
 class _Known(torch.autograd.Function):
     """Per-row losses whose values and gradients have already been worked out."""
 
     @staticmethod
-    def forward(ctx: Any, losses: Array, gradients: list[Array], *logits: Tensor) -> Tensor:
+    def forward(ctx: Any, losses: Any, gradients: list[Any], *logits: Tensor) -> Tensor:
         precision = torch.promote_types(logits[0].dtype, torch.float32)
-        device = logits[0].device
-        ctx.save_for_backward(*(torch.tensor(g, dtype=precision, device=device) for g in gradients))
-        return torch.tensor(losses, dtype=precision, device=device)
+        placed = partial(torch.as_tensor, dtype=precision, device=logits[0].device)
+        ctx.save_for_backward(*map(placed, gradients))
+        return placed(losses)
 
     @staticmethod
     @once_differentiable

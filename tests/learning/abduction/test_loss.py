@@ -5,9 +5,20 @@ import pytest
 import torch
 
 import neurometa as nm
-from neurometa.errors import InputError, LimitError, NeurometaWarning, RuleError
+from neurometa.errors import ContradictionError, InputError, LimitError, NeurometaWarning, RuleError
 from neurometa.learning import AbductiveLoss, BlackBox
 from tests.learning.helpers import addition
+from tests.reasoners.brute import random_case
+
+
+@pytest.fixture(params=["host", "device"])
+def path(request, monkeypatch):
+    """Runs a test twice: as it is, and with tensors on the CPU taken for an accelerator's."""
+    if request.param == "device":
+        monkeypatch.setattr("neurometa.learning.abduction.loss._is_accelerated", lambda _: True)
+
+
+pytestmark = pytest.mark.usefixtures("path")
 
 
 def logits_of(*shape, seed=0):
@@ -140,6 +151,80 @@ def test_a_gpu_gives_the_same_loss_and_gradient():
     on_gpu = loss(logits.cuda(), torch.tensor([1, 5]).cuda())
     assert on_gpu.is_cuda
     assert_same(on_gpu.cpu(), list(loss(logits, [1, 5])), logits)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "best"])
+def test_nothing_is_copied_from_the_device(method):
+    """A meta tensor has no data, so any copy to the host would raise."""
+    logits = torch.empty(5, 2, 4, device="meta", requires_grad=True)
+    loss = AbductiveLoss(addition(), method)(logits, [0, 1, None, 3, 4])
+    loss.backward()
+    assert loss.is_meta
+    assert (logits.grad.is_meta, logits.grad.shape) == (True, logits.shape)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "best"])
+@pytest.mark.parametrize("kind", [{}, {"hidden": True}, {"given": True}, {"soft": True}], ids=str)
+def test_random_rules_match_brute_force(kind, method):
+    for seed in range(6):
+        case = random_case(seed, **kind)
+        logits = {
+            name: torch.tensor(case.predictions.logits(name), requires_grad=True)
+            for name in ("x", "pet")
+        }
+        try:
+            loss = AbductiveLoss(case.knowledge, method, reduction="none")
+            losses = loss(logits, dict(case.predictions.given))
+        except ContradictionError:
+            continue
+        losses[losses.isfinite()].sum().backward()
+        for row, weights in enumerate(case.posteriors):
+            if method == "best" and weights:
+                weights = dict([max(weights.items(), key=lambda item: item[1])])
+            total = sum(weights.values())
+            assert np.exp(-losses[row].item()) == pytest.approx(total)
+            found = torch.vstack([logits["x"].grad[row], logits["pet"].grad[row]])
+            expected = np.vstack([case.predictions.probs(name)[row] for name in logits])
+            for labelling, weight in weights.items():
+                expected[range(4), labelling] -= weight / total
+            np.testing.assert_allclose(found, expected * bool(weights), atol=1e-12)
+
+
+def test_thresholds_shift_the_odds_of_attributes():
+    knowledge = nm.Knowledge(
+        {"has": {"multilabel": ["a", "b"], "thresholds": [0.2, 0.5]}}, {"a": "has['a']"}
+    )
+    assert AbductiveLoss(knowledge)(torch.zeros(1, 2)).item() == pytest.approx(-np.log(0.8))
+
+
+def test_a_long_row_is_rescaled():
+    """The mass is 2 to the −1,499, and there are more rows than one block holds."""
+    knowledge = nm.Knowledge(
+        {"x": {"shape": [1500], "classes": range(2)}},
+        {"alike": "all(x[i] == x[i + 1] for i in range(1499))"},
+    )
+    logits = torch.zeros(70, 1500, 2, dtype=torch.float64)
+    logits[:, 0, 1] = torch.linspace(-3, 3, 70)
+    losses = AbductiveLoss(knowledge, reduction="none")(logits.requires_grad_())
+    losses.sum().backward()
+    np.testing.assert_allclose(losses.detach(), 1499 * np.log(2))
+    np.testing.assert_allclose(logits.grad[:, -1, 1], 0.5 - logits[:, 0, 1].detach().sigmoid())
+
+
+def test_a_path_that_underflows_at_both_ends_is_not_lost():
+    knowledge = nm.Knowledge(
+        {"x": {"shape": [8], "classes": range(2)}},
+        {"alike": "all(x[i] == x[i + 1] for i in range(7))"},
+    )
+    logits = torch.tensor([[[0, -900.0], *[[-400, 0]] * 6, [0, -900]]], dtype=torch.float64)
+    assert AbductiveLoss(knowledge)(logits).item() == pytest.approx(1800)
+
+
+def test_a_nan_is_named():
+    logits = torch.zeros(3, 2, 4)
+    logits[2, 1, 0] = torch.nan
+    with pytest.raises(InputError, match=r"NaN .* row 2, digit\[1\]"):
+        AbductiveLoss(addition())(logits, [1, 2, 3])
 
 
 def test_no_rows_cost_nothing():
