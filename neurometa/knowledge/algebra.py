@@ -157,9 +157,11 @@ def implies(premise: Expr, conclusion: Expr) -> Expr:
 
 
 def all_different(terms: Sequence[Expr]) -> Expr:
-    slots = {found[0] for term in terms if (found := table_of(term))}
-    if len(slots) == len(terms) > 2:
-        return AllDifferent(tuple(terms), 0, 1)
+    tables = dict(filter(None, map(table_of, terms)))
+    if len(tables) == len(terms) > 2:
+        # A solver would take ages to find that there are too few values.
+        has_enough = len(set().union(*tables.values())) >= len(terms)
+        return AllDifferent(tuple(terms), 0, 1) if has_enough else constant(0)
     return all_of(is_zero(equal(a, b)) for a, b in combinations(terms, 2))
 
 

@@ -14,6 +14,7 @@ from neurometa.knowledge.components import Component
 from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.grounding import SOFT, Grounding
 from neurometa.knowledge.heads import UNDECLARED
+from neurometa.reasoners.engines.assignment import assignment_for
 from neurometa.reasoners.engines.mass_bounds import MassBounds
 from neurometa.reasoners.engines.ranking import Engine, Ranked, diagram_for, rank
 from neurometa.support.arrays import Array, flat
@@ -254,7 +255,8 @@ class Batch:
                     bounds[:, rows] += [mass if is_hard else share, np.minimum(mass, 0)]
                 elif len(rows):
                     limits = MassBounds(component, missing, self._bound_work, self._time_limit)
-                    bounds[:, rows] += np.array(list(map(limits.of, found, weights))).T
+                    relaxed = assignment_for(component, missing, self._engine)
+                    bounds[:, rows] += limits.of_rows(found, weights, relaxed)
         return bounds
 
     @property

@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.deadlines import time_left
 from neurometa.knowledge.solvers.oracle import Oracle, Refusal
-from neurometa.reasoners.engines.ties import precedence
+from neurometa.reasoners.engines.ties import in_order, precedence
 from neurometa.support.arrays import Array
 
 # A kept core answers about this many readings for the price of one call to the oracle.
@@ -42,7 +41,13 @@ def search(
     options = _Options(own, weights, layout)
     cores: list[list[tuple[int, int]]] = []
     queue: list[tuple[float, Node]] = [(0.0, ((), 0))]
-    for moved, pinned in _in_order(queue, options, layout):
+
+    def key(node: Node) -> Any:
+        return precedence(
+            {s: options[s][rank][1] for s, rank in node[0] if layout.is_label[s]}, own
+        )
+
+    for moved, pinned in in_order(queue, key):
         reading = {**own, **{slot: options[slot][rank][1] for slot, rank in moved}}
         known = next((c for c in cores if all(reading[slot] == code for slot, code in c)), None)
         calls -= 1 if known is None else 1 / _READINGS_PER_CALL
@@ -73,12 +78,12 @@ class _Options(dict[int, list[tuple[float, int]]]):
     """For each slot, once asked, its possible classes as (regret, code), the own one first."""
 
     def __init__(self, own: Mapping[int, int], weights: Array, layout: Layout) -> None:
-        self.own, self._weights, self._offsets = own, weights, layout.offsets
+        self._own, self._weights, self._offsets = own, weights, layout.offsets
 
     def __missing__(self, slot: int) -> list[tuple[float, int]]:
         weights, own = (
             self._weights[self._offsets[slot] : self._offsets[slot + 1]].tolist(),
-            self.own[slot],
+            self._own[slot],
         )
         rivals = [
             (weights[own] - w, code)
@@ -87,17 +92,3 @@ class _Options(dict[int, list[tuple[float, int]]]):
         ]
         self[slot] = [(0.0, own), *sorted(rivals)]
         return self[slot]
-
-
-def _in_order(queue: list[tuple[float, Node]], options: _Options, layout: Layout) -> Iterator[Node]:
-    """Empty a heap of nodes by regret, which grows meanwhile. Ties go by their precedence."""
-    tied: list[tuple[Any, Node]] = []
-    level = 0.0
-    while queue or tied:
-        if not tied:
-            level = queue[0][0] + TIE
-        while queue and queue[0][0] <= level:
-            node = heapq.heappop(queue)[1]
-            changes = {s: options[s][rank][1] for s, rank in node[0] if layout.is_label[s]}
-            heapq.heappush(tied, (precedence(changes, options.own), node))
-        yield heapq.heappop(tied)[1]

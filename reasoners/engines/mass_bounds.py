@@ -18,6 +18,7 @@ import numpy as np
 from neurometa.knowledge.components import Component
 from neurometa.knowledge.solvers.deadlines import OutOfTimeError
 from neurometa.knowledge.solvers.oracle import Oracle, Query, Refusal, reading_of
+from neurometa.reasoners.engines.assignment import Assignment
 from neurometa.support.arrays import Array
 
 # Each box leaves outside about this share of what the last one did.
@@ -33,6 +34,16 @@ class MassBounds:
     missing: tuple[int, ...]
     work: int
     time_limit: float
+
+    def of_rows(self, answers: Array, weights: Array, relaxed: Assignment | None) -> Array:
+        """(2, rows): `of` for each. What all assignments weigh is a second bound, in one step."""
+        if relaxed is None or not self.work:
+            return np.array(list(map(self.of, answers, weights))).T
+        least, most = relaxed.mass_bounds(answers, weights)
+        if not relaxed.is_whole:
+            least, listed = self.of_rows(answers, weights, None)
+            most = np.minimum(most, listed)
+        return np.stack([least, np.minimum(most, _ROUNDING)])
 
     def of(self, answer: Array, weights: Array) -> tuple[float, float]:
         """From one valid assignment, in logs: the least valid mass, and the most total weight."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -18,6 +18,8 @@ from neurometa.knowledge.components import Component
 from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.solvers.deadlines import OutOfTimeError
 from neurometa.knowledge.solvers.oracle import Oracle, reading_of
+from neurometa.reasoners.engines.assignment import Assignment, assignment_for
+from neurometa.reasoners.engines.assignment_search import search_assignments
 from neurometa.reasoners.engines.conflict_search import OutOfCallsError, search
 from neurometa.reasoners.engines.optimiser import Optimiser, optimise
 from neurometa.support.arrays import Array
@@ -111,8 +113,7 @@ class _RowByRow:
         ranked = Ranked.empty(len(own), k, len(slots))
         is_settled = np.zeros(len(own), dtype=bool)
         if k == 1 and not self._unknown:
-            is_settled = self.component.holds(own)
-            ranked.status[is_settled], ranked.codes[is_settled, 0] = KEPT, own[is_settled][:, slots]
+            is_settled = self._settle(own, weights, ranked)
         observed = [slot for slot in slots.tolist() if slot not in self._unknown]
         for row in np.flatnonzero(~is_settled).tolist():
             reading = reading_of(own[row], observed)
@@ -126,13 +127,28 @@ class _RowByRow:
                 ranked.status[row, place:] = TIMEOUT
         return ranked
 
+    def _settle(self, own: Array, weights: Array, ranked: Ranked) -> Array:
+        """Answer the rows that need no search, all at once, and say which they are."""
+        if self._relaxed is None:
+            is_settled = is_valid = self.component.holds(own)
+        else:
+            own, totals = self._relaxed.best(weights, own)
+            is_valid = totals > -np.inf
+            if not self._relaxed.is_whole:
+                is_valid &= self.component.holds(own)
+            is_settled = is_valid | np.isneginf(totals)
+        ranked.status[is_valid] = KEPT
+        ranked.codes[is_valid, 0] = own[is_valid][:, self.component.slots]
+        return is_settled
+
     def _assignments(self, reading: dict[int, int], weights: Array) -> Iterator[tuple[Array, bool]]:
         oracle, calls = self._oracle, self._search_calls
         deadline = time.monotonic() + self.time_limit
         found = []
         if calls:
+            best_first = partial(search_assignments, self._relaxed) if self._relaxed else search
             try:
-                for assignment in search(
+                for assignment in best_first(
                     reading, weights, self.component.layout, oracle, deadline, calls
                 ):
                     found.append(assignment)
@@ -162,6 +178,10 @@ class _RowByRow:
         return frozenset([*self.missing, *self.component.hidden.tolist()])
 
     @cached_property
+    def _relaxed(self) -> Assignment | None:
+        return assignment_for(self.component, self.missing, self.engine)
+
+    @cached_property
     def _oracle(self) -> Oracle:
         return self.component.oracle(self._unknown)
 
@@ -173,6 +193,8 @@ class _RowByRow:
             return math.inf
         if self.engine != "auto":
             return 0
+        if self._relaxed and self._relaxed.is_whole:
+            return math.inf
         return _CALLS_BEFORE_HIGHS if self._is_linear else _CALLS_BEFORE_Z3
 
     @cached_property

@@ -4,13 +4,18 @@ Among labellings that are equally probable, the one that changes the fewest of t
 comes first. Among those, the one with the earlier class in the first slot where they differ.
 """
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.oracle import Reading
 from neurometa.support.arrays import Array
+
+Node = TypeVar("Node")
 
 TILT = 1e-3
 """A change of weight that an optimiser cannot overlook, even if divided by `_LEVELS`."""
@@ -24,6 +29,19 @@ def precedence(changes: Reading, own: Reading) -> tuple[object, ...]:
         for slot, code in sorted(changes.items())
     )
     return len(changes), *steps
+
+
+def in_order(queue: list[tuple[float, Node]], key: Callable[[Node], Any]) -> Iterator[Node]:
+    """Empty a heap of nodes by regret, which grows meanwhile. Ties go by their `key`."""
+    tied: list[tuple[Any, Node]] = []
+    level = 0.0
+    while queue or tied:
+        if not tied:
+            level = queue[0][0] + TIE
+        while queue and queue[0][0] <= level:
+            node = heapq.heappop(queue)[1]
+            heapq.heappush(tied, (key(node), node))
+        yield heapq.heappop(tied)[1]
 
 
 def tilts(own: Reading, weights: Array, layout: Layout) -> Iterator[tuple[Sequence[int], Array]]:

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from neurometa.knowledge import algebra
-from neurometa.knowledge.compiler.graphs import Graph, Workspace, numbered, reduced
+from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace, numbered, reduced
 from neurometa.knowledge.expressions import AllDifferent, Linear, OneOf, integer_type
 from neurometa.support.arrays import Array
 
@@ -59,6 +59,10 @@ def all_different(expr: AllDifferent, space: Workspace) -> Graph:
     """The memory is the set of values taken that a later slot could take again."""
     tables = dict(found for arg in expr.args if (found := algebra.table_of(arg)))
     slots = space.ordered(expr.slots)
+    # Refuse at once what is sure to be too large: each set of shared values needs a node.
+    shared = len(set.intersection(*map(set, tables.values())))
+    if math.comb(shared, min(shared // 2, len(slots) - 1)) * shared > space.max_cells:
+        raise TooLargeError
     bit = {value: 1 << at for at, value in enumerate({v for t in tables.values() for v in t})}
     dtype = integer_type(1 << len(bit))
     bits = [np.array([bit[value] for value in tables[slot]], dtype) for slot in slots]
