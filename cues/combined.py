@@ -12,6 +12,7 @@ from neurometa.core.contracts import (
     checked_parts,
     require_fitted,
 )
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.wrappers import Relay
 from neurometa.cues.shared.panel import Panel
@@ -20,6 +21,7 @@ from neurometa.support.arrays import Array
 from neurometa.support.options import require_choice
 
 
+@remembers_rows
 @dataclass
 class Combined(Relay):
     """The mean, the highest or the lowest of several cues, once they are on one scale.

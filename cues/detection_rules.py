@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from neurometa.core.contracts import require_fitted
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.truth import Truth
 from neurometa.errors import require_probability
@@ -22,6 +23,7 @@ from neurometa.rule_learning.proposals import Cases, RuleLearner
 from neurometa.support.arrays import Array, flat
 
 
+@remembers_rows
 @dataclass
 class _DetectionRules(RuleLearner, ABC):
     exclusions_: tuple[LearnedRule, ...] = field(default=(), init=False, repr=False)
@@ -90,6 +92,7 @@ class _DetectionRules(RuleLearner, ABC):
         return [(each.condition, each.cover) for each in found if len(each.condition) > 1]
 
 
+@remembers_rows
 @dataclass
 class RecallBudgetRules(_DetectionRules):
     """Rules that catch the most errors while each class loses less than `budget` of its recall.

@@ -6,11 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from neurometa.core.contracts import fitted_copy
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.cues.shared.slot_cue import SlotCue
 from neurometa.support.arrays import Array
 
 
+@remembers_rows
 @dataclass
 class HDMargin(SlotCue):
     """The Hamming distance to the prototype of the model's label, less that to the nearest other.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from neurometa.core.contracts import require_fitted, require_needs
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.cues.shared.advantage import advantage, labelled_heads, wrong_rows
@@ -22,6 +23,7 @@ _MASKED = -1e8
 _MOST_ROWS = 4000
 
 
+@remembers_rows
 @dataclass
 class MaxLogit:
     """−max(z) / ‖z‖ₚ, for logits z centred on 0, in the manner of Cattelan and Silva 2024.

@@ -10,6 +10,7 @@ import numpy as np
 
 from neurometa.core.contracts import require_fitted
 from neurometa.core.explanation import Note, Reason
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import GENERALISED, KEPT, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.scores.base import Scores
@@ -23,6 +24,7 @@ from neurometa.support.arrays import Array
 _LEAST_DOUBT = 1e-12
 
 
+@remembers_rows
 @dataclass
 class BackOff:
     """Answers with the label or an ancestor of it, as specifically as a target precision allows.

@@ -15,12 +15,14 @@ from neurometa.core.contracts import (
     require_fitted,
 )
 from neurometa.core.explanation import Note
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import REPAIRED, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.wrappers import Relay, offered_if
 from neurometa.support.arrays import Array
 
 
+@remembers_rows
 @dataclass
 class Calibrated(Relay):
     """Fits a `Calibration`, and hands the calibrated scores to `reasoner`.

@@ -15,6 +15,7 @@ from neurometa.core.contracts import (
     knowledge_of,
     offers,
 )
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import GENERALISED, INFEASIBLE, KEPT, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.wrappers import Relay, offered_if
@@ -22,6 +23,7 @@ from neurometa.errors import InputError
 from neurometa.support.arrays import Array
 
 
+@remembers_rows
 @dataclass(init=False)
 class Chain(Relay):
     """Each step works on what the one before left: its labels, and its posterior if it has one.

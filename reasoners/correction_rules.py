@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurometa.core.explanation import Note, Reason
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
@@ -22,6 +23,7 @@ from neurometa.support.arrays import Array, flat
 _ANSWERS_TRIED = 10
 
 
+@remembers_rows
 @dataclass
 class CorrectionRules(RuleLearner):
     """Learns a list of "if the label is i and a condition holds, it is j". The first to match wins.

@@ -8,6 +8,7 @@ import numpy as np
 
 from neurometa.core.contracts import require_fitted, require_needs
 from neurometa.core.explanation import Note
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import REPAIRED, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
@@ -47,6 +48,7 @@ class Memory:
         return Memory(self.encoder, rows, votes)
 
 
+@remembers_rows
 @dataclass
 class HDGlue:
     """Answers with the class whose prototype is nearest, by Hamming distance.

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurometa.core.evidence import grounding_of
 from neurometa.core.explanation import Note, Reason
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
@@ -26,6 +27,7 @@ from neurometa.support.jobs import run_jobs
 _SOLVER_ROWS = 128
 
 
+@remembers_rows
 @dataclass
 class MostProbable:
     """Repairs each row to the labelling of greatest probability that obeys the rules, exactly.

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurometa.core.contracts import Cue, checked_score, fitted_copy, require_fitted
 from neurometa.core.explanation import Note, Reason
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.violations import broken_rules
@@ -30,6 +31,7 @@ class _Votes(NamedTuple):
     breaks_rules: Array
 
 
+@remembers_rows
 @dataclass
 class Reconcile:
     """Combines the main model with others in the context, in the manner of Leiva et al. 2025.

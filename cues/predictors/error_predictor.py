@@ -13,6 +13,7 @@ from neurometa.core.contracts import (
     require_fitted,
     require_needs,
 )
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.truth import Truth
 from neurometa.core.wrappers import Wrapper
@@ -23,6 +24,7 @@ from neurometa.proof.splits import folds
 from neurometa.support.arrays import Array
 
 
+@remembers_rows
 @dataclass
 class ErrorPredictor(Wrapper):
     """The probability that a label is wrong, by logistic regression. Higher is more suspect.

@@ -15,6 +15,7 @@ from neurometa.core.contracts import (
     require_fitted,
     require_needs,
 )
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.wrappers import Wrapper
 from neurometa.cues.predictors.slot_model import Features, Logistic
@@ -25,6 +26,7 @@ from neurometa.proof.folds import Folds
 from neurometa.support.arrays import Array
 
 
+@remembers_rows
 @dataclass
 class GainPredictor(SlotCue, Wrapper):
     """P(the reasoner fixes a label) − P(it breaks it), in the manner of Jitkrittum et al. 2023.

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from neurometa.core.contracts import require_fitted
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions
 from neurometa.cues.shared.points import best_known_codes
 from neurometa.errors import InputError
@@ -16,6 +17,7 @@ from neurometa.support.arrays import Array, chunks
 _PRIOR_ROWS = 1.0
 
 
+@remembers_rows
 @dataclass
 class HeadConflict:
     """1 − P(own label), once the other heads' scores are weighed in. Higher is more suspect.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from neurometa.core.contracts import name_of, require_fitted, require_needs
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.cues.shared.slot_cue import SlotCue, chosen_heads
 from neurometa.errors import InputError, suggest
@@ -32,6 +33,7 @@ class View(NamedTuple):
         return flat(codes)[:, self.slots].ravel()
 
 
+@remembers_rows
 @dataclass
 class PointCue(SlotCue, Generic[Model]):
     """A cue that is fitted on embeddings, and scores new ones against them.

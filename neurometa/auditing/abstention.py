@@ -1,11 +1,14 @@
 """What abstaining on the least confident rows would buy, and how much of it can be certified."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from neurometa.core.outcome import Outcome
 from neurometa.core.truth import Truth
-from neurometa.proof.certificate import Certificate, Ranking, certify, ranking_of
+from neurometa.proof.certificate import Certificate, Targets, Test, certify
 from neurometa.proof.metrics import Metric
+from neurometa.proof.ranking import Ranking, ranking_of
+from neurometa.proof.sample import Sample
 from neurometa.proof.splits import split
 from neurometa.proof.trial import HELD_OUT
 from neurometa.support.results import Result, Table, Undefined, ratio
@@ -30,36 +33,42 @@ class Abstention(Expectation):
     certified_coverage: float
     more_rows: float
     """The further labelled rows that would certify the target, if the best cut seen holds up."""
+    coverage_with_more: float = 0.0
+    """About how much could be certified with five times the labels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rankings:
-    """Two disjoint sets of rows. `claims` is the number of systems that share `delta`."""
+    """Two disjoint sets of rows, for what to expect, and the tests behind a certificate."""
 
     tuning: Ranking
     held_out: Ranking
-    claims: int = 1
+    tests: Sequence[Test] = ()
+    head: str | None = None
+    seed: int = 0
 
     @classmethod
-    def by_splitting(cls, outcome: Outcome, truth: Truth, metric: Metric, seed: int) -> "Rankings":
-        whole = ranking_of(outcome, truth, metric)
-        groups = whole.groups
-        tuning, held_out = (
-            Ranking(whole.rank[rows], whole.right[rows], None if groups is None else groups[rows])
-            for rows in split(len(whole.rank), groups, HELD_OUT, seed)
-        )
-        return cls(tuning, held_out)
+    def by_splitting(
+        cls, outcome: Outcome, truth: Truth, metric: Metric, sample: Sample | None, seed: int
+    ) -> "Rankings":
+        """For an outcome that owes nothing to these rows, so that all of them can test it."""
+        whole = ranking_of(outcome, truth, metric, sample=sample)
+        parts = split(len(whole.rank), whole.groups, HELD_OUT, seed) if len(whole.rank) else ()
+        tuning, held_out = [Ranking(whole.rank[r], whole.right[r]) for r in parts] or [whole] * 2
+        return cls(tuning, held_out, [Test(whole, None)], metric.head, seed)
 
-    def certificate(self, target: float, delta: float) -> Certificate:
-        return certify(self.tuning, self.held_out, target, delta, self.claims)
+    def certificate(self, targets: Targets, delta: float) -> Certificate:
+        return certify(self.tests, targets, delta, self.head, self.seed)[1]
 
     def options(self, delta: float, asked: Certificate | None) -> Table[Abstention]:
         """The usual targets, from the last one that is easily met, and any asked for."""
+        if not len(self.tuning.rank):
+            return Table(("target",), reason="these rows can test no claim about whole rows")
         precision = self.tuning.right.mean()
         usual = {target: self.certificate(target, delta) for target in _TARGETS}
         lowest = max((t for t in usual if t <= precision and usual[t].certified), default=0)
         found = {target: each for target, each in usual.items() if target >= lowest}
-        if asked:
+        if asked and not asked.by_class:
             found[asked.target] = asked
         return Table(("target",), {target: self._option(found[target]) for target in sorted(found)})
 
@@ -79,8 +88,9 @@ class Rankings:
     def _option(self, certificate: Certificate) -> Abstention:
         expected = self._expected(certificate.target)
         coverage, precision = expected.coverage, expected.precision
+        hoped = (certificate.outlook or {}).get(5, certificate.coverage)
         if certificate.certified:
-            return Abstention(coverage, precision, True, certificate.coverage, 0)
+            return Abstention(coverage, precision, True, certificate.coverage, 0, hoped)
         rows, needed = len(self.tuning.rank) + len(self.held_out.rank), certificate.rows_needed
         more = _UNREACHED if needed is None else max(needed - rows, 1)
-        return Abstention(coverage, precision, False, Undefined("it is not certified"), more)
+        return Abstention(coverage, precision, False, Undefined("it is not certified"), more, hoped)

@@ -12,12 +12,14 @@ from neurometa.auditing.report import order, overview
 from neurometa.auditing.report.page import Report
 from neurometa.auditing.rule_use import broken_by_truth
 from neurometa.auditing.selection import Selection
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import NeurometaWarning
 from neurometa.knowledge import Knowledge
 from neurometa.proof.comparison import compare
 from neurometa.proof.metrics import Metric, parse_metric
+from neurometa.proof.sample import Sample
 from neurometa.support.atomic import PathLike
 
 
@@ -52,18 +54,20 @@ class Audit(Findings):
         model, outcome = Outcome.unchanged(predictions), outcome.with_heads_of(predictions)
         all_rows = (selection.predictions, selection.truth) if selection else (predictions, truth)
         detectors = selection.detectors if selection else None
+        sample = selection.sample if selection else Sample.of(predictions, truth, _seen_by(outcome))
         audit = cls(
             outcome,
             truth,
             metric,
-            compare(metric, model, outcome, truth, delta),
+            compare(metric, model, outcome, truth, delta, sample),
             Diagnosis(model, outcome, truth, metric, seen, detectors),
             all_rows,
             broken_by_truth(*all_rows),
             selection,
+            sample=sample,
             **options,
         )
-        if warning := overview.rule_warning(audit):
+        for warning in filter(None, [overview.rule_warning(audit), *audit.caveats]):
             warnings.warn(warning, NeurometaWarning, stacklevel=3)
         return audit
 
@@ -97,3 +101,8 @@ class Audit(Findings):
 
     def _repr_html_(self) -> str:
         return self.report.html(inline=True)
+
+
+def _seen_by(outcome: Outcome) -> list[Fingerprint]:
+    of_source = outcome.source.fitted.seen if outcome.source else ()
+    return [each for each in (outcome.fitted_on, *of_source) if each]

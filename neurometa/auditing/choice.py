@@ -20,17 +20,20 @@ from neurometa.core.contracts import (
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
-from neurometa.correction.corrector import Corrector, Run, fit_in, trial_for
+from neurometa.correction.claims import Run
+from neurometa.correction.corrector import Corrector, fit_in, trial_for
 from neurometa.cues.shared.advantage import advantage
 from neurometa.errors import InputError, NeurometaWarning
-from neurometa.proof.certificate import Ranking
 from neurometa.proof.comparison import compare
 from neurometa.proof.correctness import answer_marks
+from neurometa.proof.leaks import leak_caveat, leaking_columns
 from neurometa.proof.metrics import Metric
+from neurometa.proof.ranking import Ranking
 from neurometa.proof.splits import units
 from neurometa.proof.trial import HELD_OUT
 from neurometa.support.arrays import Array, flat
 from neurometa.support.results import Undefined
+from neurometa.support.rows import FrozenMap
 
 # Choosing fits each part many times, so beyond these sizes further rows all go to the test.
 _TUNING_ROWS = (2_000, 10_000)
@@ -63,6 +66,17 @@ class Choice:
         self.held_out = self.trial.held_out
         model = Outcome.from_codes(self.tuning, {})
         self.marks = answer_marks(model, self.tuning_truth, self.metric.head)
+
+    def without_leaks(self) -> "Choice":
+        """Nobody asked for a column that gives the truth away, and new rows would not have it."""
+        if not (leaks := leaking_columns(self.tuning, self.tuning_truth)):
+            return self
+        kept = {name: each for name, each in self.predictions.context.items() if name not in leaks}
+        predictions = replace(self.predictions, context=FrozenMap(kept))
+        choice = Choice(predictions, self.trial.truth, self.template)
+        caveat = leak_caveat(leaks, "It was left out. To use it, pass a Corrector of your own.")
+        choice.trial.sample = replace(choice.trial.sample, caveats=(caveat,))
+        return choice
 
     def as_stated(self) -> tuple[Outcome, Selection]:
         return self._reported(self._fitted(), Detectors({}))
@@ -142,7 +156,9 @@ class Choice:
         corrector, run = fitted
         rankings = Rankings(
             *self.trial.rankings(run.acting if corrector.adopted else run.idle),
-            self.trial.terms.claims(corrector.fitted.is_judged),
+            self.trial.tests(run.claims, corrector.fitted.acts),
+            self.metric.head,
+            self.trial.terms.seed,
         )
         certified = corrector(self.held_out) if corrector.fitted.certificate else None
         selection = Selection(
@@ -152,6 +168,7 @@ class Choice:
             detectors,
             rankings,
             certified,
+            self.trial.sample,
         )
         return replace(run.acting.held_out, source=corrector), selection
 

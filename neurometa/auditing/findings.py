@@ -24,10 +24,12 @@ from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
 from neurometa.errors import InputError
-from neurometa.proof.certificate import Certificate
+from neurometa.proof.certificate import Certificate, Targets
 from neurometa.proof.comparison import Comparison, Verdict
 from neurometa.proof.correctness import answer_marks, scored_heads
 from neurometa.proof.metrics import Metric
+from neurometa.proof.sample import Sample
+from neurometa.proof.trial import Terms
 from neurometa.support.arrays import Array
 from neurometa.support.results import Table, Undefined, explained, ratio
 
@@ -51,9 +53,10 @@ class Findings:
     """Every row that was passed in, tuning rows included."""
     broken_by_truth: dict[str, Array]
     selection: Selection | None = None
-    min_precision: float | None = None
+    min_precision: Targets | None = None
     seed: int = 0
     images: Any = None
+    sample: Sample | None = None
 
     @property
     def rows(self) -> int:
@@ -118,7 +121,15 @@ class Findings:
             return None
         if self.selection:
             return self.outcome.source.fitted.certificate  # type: ignore[no-any-return]
-        return self._rankings.certificate(self.min_precision, self.comparison.delta)
+        terms = Terms(self.metric, self.comparison.delta, self.min_precision)
+        targets = terms.targets(self.outcome.predictions)
+        return self._rankings.certificate(targets, terms.delta) if targets else None
+
+    @property
+    def caveats(self) -> list[str]:
+        """The assumptions that these rows do not meet, for the verdict or the certificate."""
+        of_certificate = self.certificate.caveats if self.certificate else ()
+        return list(dict.fromkeys([*self.comparison.caveats, *of_certificate]))
 
     @cached_property
     def abstention(self) -> Table[Abstention]:
@@ -251,4 +262,4 @@ class Findings:
     def _rankings(self) -> Rankings:
         if self.selection:
             return self.selection.rankings
-        return Rankings.by_splitting(self.outcome, self.truth, self.metric, self.seed)
+        return Rankings.by_splitting(self.outcome, self.truth, self.metric, self.sample, self.seed)

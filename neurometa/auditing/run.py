@@ -5,15 +5,15 @@ from typing import Any
 
 from neurometa.auditing.audit import Audit
 from neurometa.auditing.choice import Choice, held_out_share
-from neurometa.core.contracts import (
-    knowledge_of,
-)
+from neurometa.core.contracts import knowledge_of
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.correction.corrector import Corrector
-from neurometa.errors import InputError, require_probability
+from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
+from neurometa.proof.certificate import Targets
 from neurometa.proof.metrics import Metric, parse_metric
+from neurometa.proof.trial import Terms
 
 
 def audit(
@@ -24,7 +24,7 @@ def audit(
     metric: str | Metric | None = None,
     delta: float | None = None,
     knowledge: Knowledge | None = None,
-    min_precision: float | None = None,
+    min_precision: Targets | None = None,
     seed: int = 0,
     images: Any = None,
 ) -> Audit:
@@ -37,15 +37,15 @@ def audit(
         metric: What must improve. By default "exact", or that of a corrector.
         delta: The chance of error for each side of the interval: 0.05, or that of a corrector.
         knowledge: Rules and heads, if the predictions do not carry them.
-        min_precision: A precision to certify for the accepted rows.
+        min_precision: A precision to certify for the accepted rows, or one for each class.
         seed: Decides which rows are held out, unless an unfitted corrector does so with its own.
         images: For thumbnails, one for each row: arrays, tensors, PIL images, files or a dataset.
     """
-    _check(predictions, outcome, min_precision, images)
+    _check(predictions, outcome, images)
     defaults = outcome if isinstance(outcome, Corrector) else Corrector()
     metric = parse_metric(defaults.metric if metric is None else metric)
     delta = defaults.delta if delta is None else delta
-    require_probability("delta", delta)
+    Terms(metric, delta, min_precision)  # which checks them
     selection = None
     if isinstance(outcome, Corrector) and outcome.fit_ is not None:
         # An audit is how a corrector is checked on another model, which its calls refuse.
@@ -58,7 +58,9 @@ def audit(
         if outcome is None:
             template = replace(template, held_out=held_out_share(predictions, truth), seed=seed)
         choice = Choice(predictions, truth, template)
-        outcome, selection = choice.automatic() if outcome is None else choice.as_stated()
+        outcome, selection = (
+            choice.without_leaks().automatic() if outcome is None else choice.as_stated()
+        )
         predictions, labels = outcome.predictions, truth[selection.held_out]
     return Audit.of(
         predictions,
@@ -74,7 +76,7 @@ def audit(
     )
 
 
-def _check(predictions: Any, outcome: Any, min_precision: float | None, images: Any) -> None:
+def _check(predictions: Any, outcome: Any, images: Any) -> None:
     if not isinstance(predictions, Predictions):
         raise InputError(
             f"An audit takes Predictions, not {type(predictions).__name__}: "
@@ -85,7 +87,5 @@ def _check(predictions: Any, outcome: Any, min_precision: float | None, images: 
             f"`outcome` must be an Outcome or a Corrector, not {type(outcome).__name__}. "
             "Wrap labels with `Outcome.from_labels(predictions, labels)`."
         )
-    if min_precision is not None:
-        require_probability("min_precision", min_precision)
     if images is not None and not (hasattr(images, "__len__") and len(images) == len(predictions)):
         raise InputError(f"`images` must hold one image for each of the {len(predictions):,} rows.")

@@ -7,6 +7,7 @@ from neurometa.auditing.abstention import Rankings
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
+from neurometa.proof.sample import Sample
 from neurometa.support.arrays import Array
 from neurometa.support.results import Undefined
 
@@ -34,6 +35,7 @@ class Selection:
     rankings: Rankings
     certified: Outcome | None
     """The corrector's answers on the held-out rows, if it has a `min_precision`."""
+    sample: Sample | None = None
 
     @property
     def tuning_rows(self) -> int:

@@ -18,7 +18,9 @@ from neurometa.files.reading import read_for, stream_for
 from neurometa.files.vocabulary import typed
 from neurometa.files.writing import write_chunks
 from neurometa.knowledge import Knowledge
-from neurometa.proof.certificate import ranking_of
+from neurometa.proof.certificate import Targets
+from neurometa.proof.ranking import ranking_of
+from neurometa.proof.trial import Terms
 from neurometa.reasoners.most_probable import MostProbable
 
 
@@ -124,7 +126,7 @@ def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Correcto
     return corrector
 
 
-def _unmet(required: list[str], result: Audit, min_precision: float | None) -> str | None:
+def _unmet(required: list[str], result: Audit, min_precision: Targets | None) -> str | None:
     if "helps" in required and result.verdict != "helps":
         return f"Required `helps`, but the verdict is `{result.verdict}`."
     if (
@@ -132,16 +134,24 @@ def _unmet(required: list[str], result: Audit, min_precision: float | None) -> s
         and min_precision is not None
         and not _is_certified(result, min_precision)
     ):
-        return f"Required `certified`, but {min_precision:g} is not certified on these rows."
+        return f"Required `certified`, but {min_precision} is not certified on these rows."
     return None
 
 
-def _is_certified(result: Audit, min_precision: float) -> bool:
+def _is_certified(result: Audit, min_precision: Targets) -> bool:
     if result.certificate:
         return result.certificate.certified
     # A saved corrector has its cut already, so there is one claim to test: on all that it accepts.
-    accepted = ranking_of(result.outcome, result.truth, result.metric)
-    return accepted.p_value(-np.inf, min_precision) <= result.comparison.delta
+    # Every class must pass, so their tests need not share delta.
+    accepted = ranking_of(result.outcome, result.truth, result.metric, sample=result.sample)
+    terms = Terms(result.metric, result.comparison.delta, min_precision)
+    targets = terms.targets(result.outcome.predictions) or min_precision
+    claims = (
+        [(accepted, targets)]
+        if isinstance(targets, int | float)
+        else [(accepted.of_class(label), target) for label, target in targets.items()]
+    )
+    return all(rows.p_value(-np.inf, target) <= terms.delta for rows, target in claims)
 
 
 def _write(

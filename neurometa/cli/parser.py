@@ -50,7 +50,12 @@ def _audit(command: ArgumentParser) -> None:
     _add_predictions(command, with_labels=True)
     add("--knowledge", type=Path, metavar="K", help="the heads and rules, in TOML")
     add("--metric", metavar="M", help="such as exact (the default), accuracy:HEAD or f1:HEAD")
-    add("--min-precision", type=float, metavar="P", help="abstain until this is certified")
+    add(
+        "--min-precision",
+        type=_precisions,
+        metavar="P",
+        help="abstain until this is certified: 0.99, or by class, as cat=0.95,dog=0.99",
+    )
     add("--delta", type=float, metavar="D", help="the chance of a false claim (0.05)")
     add("--seed", type=_from(0), metavar="N", help="decides which rows are held out (0)")
     add("--corrector", type=Path, metavar="C.nm", help="check this one, and choose nothing")
@@ -111,6 +116,17 @@ def _pair(text: str) -> tuple[str, str]:
     if not usual or not own:
         raise ArgumentTypeError(f"expected USUAL=OWN, such as label=answer, not {text!r}")
     return usual, own
+
+
+def _precisions(text: str) -> float | dict[str, float]:
+    pairs = [each.rpartition("=") for each in text.split(",")]
+    try:
+        by_class = {label.strip(): float(target) for label, _, target in pairs}
+    except ValueError:
+        by_class = {}
+    if len(by_class) < len(pairs) or ("" in by_class and len(pairs) > 1):
+        raise ArgumentTypeError(f"expected 0.99, or CLASS=0.99 once each, not {text!r}")
+    return by_class.get("", by_class)
 
 
 def _from(lowest: int) -> Callable[[str], int]:

@@ -7,11 +7,12 @@ plain data, so that it can be saved without pickle.
 
 import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
@@ -63,6 +64,11 @@ class Frozen:
     """A cue or reasoner that is already fitted, and that nothing should fit again."""
 
     part: Any
+    seen_: Fingerprint | None = field(default=None, init=False, repr=False, compare=False)
+    """Of the rows that a built-in part was fitted on. A saved part does not keep its own."""
+
+    def __post_init__(self) -> None:
+        self.seen_ = getattr(self.part, "seen_", self.seen_)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("fit", "part") or name.startswith("__"):
@@ -118,6 +124,12 @@ def joint_needs(parts: Iterable[object], head: str | None = None) -> frozenset[s
 def absent_classes(part: object) -> dict[str, list[Any]]:
     """By head, the classes of which a part was fitted on no row, as far as it tells."""
     return getattr(part, "absent_", {})
+
+
+def has_learned(part: object) -> bool:
+    """Whether a part that went through `fit` may owe anything to the rows."""
+    is_built_in = type(part).__module__.startswith("neurometa.")
+    return offers(part, "fit") and not (is_built_in and getattr(part, "seen_", True) is None)
 
 
 def lacks_metric(part: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from neurometa.core.explanation import Change, Explanation, Note
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
 from neurometa.knowledge import Hierarchy
@@ -66,6 +67,8 @@ class Outcome:
     notes: tuple[Note, ...] = ()
     source: Any = None
     """The corrector that gave this outcome, if one did."""
+    fitted_on: Fingerprint | None = None
+    """Of the rows that the reasoner behind it learned from, if that is known."""
     tiny_mass: Array | None = None
     """The log of a valid mass that is too small for a float. Read `log_valid_mass`."""
     least_confidence: Array | None = None
@@ -132,13 +135,14 @@ class Outcome:
 
     def __getitem__(self, rows: Any) -> "Outcome":
         index = as_rows(rows, len(self))
+        columns: dict[str, Any] = {n: self._column(n)[index] for n in _filled_columns(self)}
         return replace(
             self,
             predictions=self.predictions[index],
             codes={name: codes[index] for name, codes in self.codes.items()},
             nodes={name: nodes[index] for name, nodes in self.nodes.items()},
             notes=tuple(Note(note.rows[index], note.source) for note in self.notes),
-            **{name: self._column(name)[index] for name in _filled_columns(self)},
+            **columns,
         )
 
     def __repr__(self) -> str:

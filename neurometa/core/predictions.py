@@ -346,7 +346,10 @@ def labelled(
     }
     if any(head is not predictions.heads[name] for name, head in wider.items()):
         predictions = predictions.with_heads(wider)
-    return predictions, Truth.of(predictions.all_heads, arrays, hierarchy)
+    truth = Truth.of(predictions.all_heads, arrays, hierarchy)
+    if isinstance(labels, Truth):
+        truth = replace(truth, is_random=labels.is_random)
+    return predictions, truth
 
 
 def sole_head(knowledge: Knowledge | None) -> str:

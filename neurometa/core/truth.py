@@ -23,6 +23,8 @@ class Truth:
     heads: Mapping[str, Head]
     codes: Mapping[str, Array]
     general: Mapping[str, Array] = field(default_factory=dict)
+    is_random: bool = True
+    """False for labels of rows that were picked, as for review. They can prove nothing."""
 
     @classmethod
     def of(
@@ -50,6 +52,7 @@ class Truth:
             self.heads,
             {name: codes[rows] for name, codes in self.codes.items()},
             {name: nodes[rows] for name, nodes in self.general.items()},
+            self.is_random,
         )
 
     @property

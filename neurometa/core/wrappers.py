@@ -1,7 +1,7 @@
 """The Part contract, for parts that are made of other parts: all that those offer is handed on."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any, ClassVar, TypeVar
 
@@ -15,6 +15,7 @@ from neurometa.core.contracts import (
     listed,
     name_of,
 )
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.knowledge import Knowledge
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -81,6 +82,16 @@ def aimed(part: Part, metric: object) -> Part:
     changed: Any = copy.copy(part)
     changed.metric = metric
     return changed  # type: ignore[no-any-return]
+
+
+def frozen_rows(parts: Iterable[object]) -> Iterator[Fingerprint]:
+    """The rows that any frozen parts among these, or within them, are known to have seen."""
+    for part in parts:
+        if isinstance(part, Frozen):
+            yield from filter(None, [getattr(part.part, "seen_", part.seen_)])
+            yield from frozen_rows([part.part])
+        elif isinstance(part, Wrapper):
+            yield from frozen_rows(part._members)
 
 
 def snapshot(part: Part) -> Part:

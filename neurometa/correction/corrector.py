@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
 
 from neurometa.core.contracts import (
     Cue,
@@ -15,7 +17,8 @@ from neurometa.core.contracts import (
 )
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
-from neurometa.core.wrappers import aimed
+from neurometa.core.wrappers import aimed, frozen_rows
+from neurometa.correction.claims import Run
 from neurometa.correction.policy import Policy
 from neurometa.correction.schema import Schema
 from neurometa.correction.search import Candidate, Search
@@ -24,8 +27,9 @@ from neurometa.errors import InputError, NeurometaWarning, NotFittedError
 from neurometa.files import archive
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import ClassValue
-from neurometa.proof.certificate import certified_rows
+from neurometa.proof.certificate import Targets, certified_rows
 from neurometa.proof.comparison import Verdict
+from neurometa.proof.leaks import leak_caveat, leaking_columns
 from neurometa.proof.metrics import Metric, parse_metric
 from neurometa.proof.trial import HELD_OUT, Answers, Finding, Terms, Trial
 from neurometa.support.atomic import PathLike
@@ -50,13 +54,6 @@ class Fit(Finding):
         )
 
 
-class Run(NamedTuple):
-    """How the model alone and the chosen policy answered in a trial."""
-
-    idle: Answers
-    acting: Answers
-
-
 @dataclass(eq=False)
 class Corrector:
     """Sends the rows that a cue fires on to a reasoner, if that is shown to help.
@@ -66,7 +63,8 @@ class Corrector:
         reasoner: A reasoner, or a list to choose from. With none, fired rows abstain.
         metric: What must improve, such as "exact", "accuracy:HEAD", "f1:HEAD=CLASS" or `Costs`.
         delta: The chance, at most, of adopting what does not help, or of a false certificate.
-        min_precision: Also abstain, from the least confident up, until this is certified.
+        min_precision: Also abstain, from the least confident up, until this is certified. A
+            mapping gives each answered class its own, and accepts no other class.
         threshold: A number, or one of `neurometa.thresholds`. By default, the most gain.
         abstain_on: A cue for unfamiliar input. Rows that it fires on abstain, unrepaired.
         abstain_threshold: The threshold of that cue.
@@ -74,6 +72,12 @@ class Corrector:
         require_proof: If false, correct whatever the verdict.
         held_out: The share of the labelled rows, or of their groups, kept for the test.
         seed: Decides which those are.
+
+    Example:
+        ```python
+        corrector = nm.Corrector(min_precision=0.99).fit(predictions, labels)
+        outcome = corrector(new_predictions)  # outcome.accepted marks the rows to trust
+        ```
     """
 
     cue: Cue | Sequence[Cue] | None = None
@@ -81,7 +85,7 @@ class Corrector:
     _: KW_ONLY
     metric: str | Metric = "exact"
     delta: float = 0.05
-    min_precision: float | None = None
+    min_precision: Targets | None = None
     threshold: Threshold | float | None = None
     abstain_on: Cue | None = None
     abstain_threshold: Threshold | float = field(default_factory=lambda: FalseAlarms(0.01))
@@ -92,9 +96,14 @@ class Corrector:
     fit_: Fit | None = field(default=None, init=False, repr=False)
     stale: str | None = field(default=None, init=False, repr=False)
     """Why the verdict no longer holds, once a monitor has said so."""
+    as_fitted: dict[str, Any] | None = field(default=None, init=False, repr=False)
+    """The settings that were changed since `fit`, with the values that still apply."""
 
     def fit(self, predictions: Predictions, labels: Any) -> "Corrector":
-        """Choose on one part of the rows, and test that one choice on the other."""
+        """Choose on one part of the rows, and test that one choice on the other.
+
+        Returns the corrector. It warns if the correction or the certificate is withheld.
+        """
         fit_in(self, trial_for(self, predictions, labels))
         self._warn_if_withheld()
         return self
@@ -102,6 +111,8 @@ class Corrector:
     def __call__(self, predictions: Predictions) -> Outcome:
         """Correct new rows. Keeps no state, so threads and forks may share a corrector."""
         fit = self.fitted
+        if self.as_fitted:
+            warnings.warn(self._unapplied, NeurometaWarning, stacklevel=2)
         outcome = fit.policy.run(fit.schema.conform(predictions), fit.acts, source=self.__copy__())
         if fit.certificate:
             outcome = certified_rows(outcome, fit.certificate)
@@ -127,9 +138,11 @@ class Corrector:
 
     @property
     def certified(self) -> bool:
-        """Whether `min_precision` was asked for and shown, and the verdict is not stale."""
-        certificate = self.fitted.certificate
-        return bool(certificate and certificate.certified and not self.stale)
+        """Whether `min_precision` was asked for and shown, and nothing has changed since."""
+        certificate, terms = self.fitted.certificate, self.fitted.terms
+        # A mapping can be changed in place, unseen.
+        is_changed = self.as_fitted or (terms and terms.min_precision != self.min_precision)
+        return bool(certificate and certificate.certified and not self.stale and not is_changed)
 
     @property
     def knowledge(self) -> Knowledge | None:
@@ -141,9 +154,12 @@ class Corrector:
         """What `fit` found, in words."""
         fit = self.fitted
         if fit.acts and not fit.adopted:
-            finding = (
-                f"With no reasoner, rows abstain when {name_of(fit.policy.trigger.cue)} fires."
-            )
+            cue = name_of(fit.policy.trigger.cue)
+            finding = f"With no reasoner, rows abstain when {cue} fires."
+            if fit.certificate and fit.policy.trigger.cutoff.value == np.inf:
+                rank = f"where {cue} is highest"
+                rank = rank if fit.certificate.ranked_by == "cue" else "that are least confident"
+                finding = f"With no reasoner, the rows {rank} abstain."
         else:
             decision = "it is adopted" if fit.adopted else "no label will be changed"
             if fit.adopted and self.verdict != "helps":
@@ -152,7 +168,8 @@ class Corrector:
             finding = f"The correction {verb}, so {decision}: {fit.comparison}."
         if self.stale:
             finding = f"The verdict is stale: {self.stale}. Before that: {finding}"
-        return f"{finding} {fit.certificate}" if fit.certificate else finding
+        parts = [self._unapplied, finding, fit.certificate, *fit.caveats]
+        return " ".join(str(part) for part in parts if part)
 
     def mark_stale(self, because: str) -> None:
         """Record that the data have changed. Calls go on as before, until the next `fit`."""
@@ -170,6 +187,14 @@ class Corrector:
         corrector = archive.load(path, cls, trusted=trusted)
         corrector._warn_if_withheld()
         return corrector
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.fit_ is not None and name in _SETTINGS:
+            changed = {name: getattr(self, name)} | (self.as_fitted or {})
+            if _is_same(changed[name], value):
+                del changed[name]
+            object.__setattr__(self, "as_fitted", changed or None)
+        object.__setattr__(self, name, value)
 
     def __copy__(self) -> "Corrector":
         # Each outcome keeps one, so that a later `fit` cannot change what it came from.
@@ -189,10 +214,30 @@ class Corrector:
     def __str__(self) -> str:
         return repr(self) if self.fit_ is None else self.message
 
+    @property
+    def _unapplied(self) -> str:
+        if not self.as_fitted:
+            return ""
+        names = " and ".join(f"`{name}`" for name in self.as_fitted)
+        return f"{names} changed after `fit`, and will have no effect until it is called again."
+
     def _warn_if_withheld(self) -> None:
         is_refused = self.min_precision is not None and not self.certified
-        if self.stale or is_refused or not self.fitted.acts:
+        if (
+            self.stale
+            or self.as_fitted
+            or is_refused
+            or self.fitted.caveats
+            or not self.fitted.acts
+        ):
             warnings.warn(self.message, NeurometaWarning, stacklevel=3)
+
+
+_SETTINGS = frozenset(each.name for each in fields(Corrector) if each.init)
+
+
+def _is_same(old: object, new: object) -> bool:
+    return old is new or (isinstance(old, str | int | float | dict) and old == new)
 
 
 def trial_for(corrector: Corrector, predictions: Predictions, labels: Any) -> Trial:
@@ -207,32 +252,52 @@ def trial_for(corrector: Corrector, predictions: Predictions, labels: Any) -> Tr
     )
     cues, reasoners = _candidates(corrector)
     knowledge = knowledge_of(*reasoners, *cues, corrector.abstain_on)
-    return Trial(*labelled(predictions.with_knowledge(knowledge), labels), terms)
+    fitted_on = frozen_rows([*cues, *reasoners, corrector.abstain_on])
+    return Trial(*labelled(predictions.with_knowledge(knowledge), labels), terms, fitted_on)
 
 
 def fit_in(corrector: Corrector, trial: Trial) -> Run:
     """The work of `fit`, without its warning. An audit reports on the answers."""
     cues, reasoners = _candidates(corrector)
     cue, threshold = corrector.abstain_on, corrector.abstain_threshold
-    search = Search(
-        trial.tuning, trial.tuning_truth, trial.terms, corrector.threshold, corrector.slots
-    )
+    search = Search(trial, corrector.threshold, corrector.slots)
     choice = search.choose(cues, reasoners, None if cue is None else (cue, threshold))
-    run = Run(
-        Answers(choice.idle, choice.policy.run(trial.held_out, act=False)),
-        Answers(choice.acting, choice.policy.run(trial.held_out, act=True)),
-    )
-    finding = trial.test(*run, is_judged=bool(reasoners) or trial.terms.metric.sees_status)
+    policy, is_judged = choice.policy, bool(reasoners) or trial.terms.metric.sees_status
+    idle = Answers(choice.idle, policy.run(trial.held_out, act=False))
+    acting = Answers(choice.acting, policy.run(trial.held_out, act=True))
+    run = Run(trial, choice, idle, acting, is_judged, corrector.threshold)
+    if leaks := _leaks_in_use(run):
+        caveat = leak_caveat(leaks, "The verdict holds only if new rows come with it too.")
+        trial.sample = replace(trial.sample, caveats=(caveat,))
+    finding = trial.judge(trial.compare(idle, acting), is_judged)
+    if trial.targets is not None:
+        policy, certificate = run.certified(finding.acts)
+        finding = replace(finding, certificate=certificate)
     truth = trial.tuning_truth
     corrector.fit_ = Fit(
         **vars(finding),
         schema=Schema.of(trial.predictions),
-        policy=choice.policy,
+        policy=policy,
         candidates=choice.candidates,
         absent={name: head.absent_from(truth.codes[name]) for name, head in truth.heads.items()},
     )
-    corrector.stale = None
+    corrector.stale = corrector.as_fitted = None
     return run
+
+
+def _leaks_in_use(run: Run) -> list[str]:
+    """The leaking columns which, when reversed, change what the policy does."""
+    rows, outcome = run.trial.held_out, run.acting.held_out
+
+    def is_used(name: str) -> bool:
+        other = run.choice.policy.run(rows.with_context(**{name: rows.context[name][::-1]}), True)
+        return not np.array_equal(other.status_codes, outcome.status_codes) or (
+            not np.allclose(other.score, outcome.score)
+        )
+
+    return list(
+        filter(is_used, leaking_columns(run.trial.tuning.predictions, run.trial.tuning_truth))
+    )
 
 
 def _candidates(corrector: Corrector) -> tuple[list[Cue | None], list[Reasoner]]:

@@ -49,10 +49,18 @@ class Policy:
     guard: Trigger | None = None
     obeys_flags: bool = False
     """Whether rows that break a flagging rule abstain, fired or not and adopted or not."""
+    idle: Trigger | None = None
+    """What marks the suspect rows while the correction is not adopted, if not `trigger`."""
+
+    @property
+    def parts(self) -> list[Any]:
+        """The cues and the reasoner."""
+        cues = [each.cue for each in (self.trigger, self.guard, self.idle) if each]
+        return [part for part in (*cues, self.reasoner) if part is not None]
 
     def run(self, predictions: Predictions, act: bool, source: Any = None) -> Outcome:
         """Without `act`, labels stay the model's, and the outcome only reports what fired."""
-        scores, fired = self.trigger(predictions)
+        scores, fired = (self.trigger if act else self.idle or self.trigger)(predictions)
         unfamiliar = self.guard(predictions)[1] if self.guard else None
         if not act or not len(predictions):
             outcome = Outcome.unchanged(predictions)

@@ -13,18 +13,20 @@ from neurometa.core.contracts import (
     name_of,
 )
 from neurometa.core.outcome import KEPT, Outcome
-from neurometa.core.truth import Truth
 from neurometa.correction.policy import Policy, Trigger, suspects
-from neurometa.proof.certificate import promising_coverage, ranking_of
+from neurometa.cues.low_confidence import LowConfidence
+from neurometa.proof.certificate import promise
 from neurometa.proof.correctness import Marks, answer_marks, label_marks
-from neurometa.proof.folds import Folds
 from neurometa.proof.metrics import RowMetric
-from neurometa.proof.trial import Terms
+from neurometa.proof.ranking import RankedBy
+from neurometa.proof.trial import Trial
 from neurometa.support.arrays import Array, flat
 from neurometa.thresholds import Cutoff, Gain, Scored, Threshold, cuts_between, total_above
 
 # A ratio metric is computed afresh for each threshold tried, so fewer are tried.
 _GRID = 40
+# The best of that many gates looks better than it is, so it must beat no gate by this factor.
+_GATE_HANDICAP = 1.2
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,10 @@ class _Attempt:
 class Search:
     """Everything here is scored out of fold: by copies that were fitted on other rows."""
 
-    def __init__(
-        self,
-        folds: Folds,
-        truth: Truth,
-        terms: Terms,
-        threshold: Threshold | float | None,
-        slots: bool,
-    ) -> None:
-        self.folds, self.predictions, self.truth = folds, folds.predictions, truth
-        self.terms, self.metric, self.threshold, self.slots = terms, terms.metric, threshold, slots
+    def __init__(self, trial: Trial, threshold: Threshold | float | None, slots: bool) -> None:
+        self.trial, self.metric, self.truth = trial, trial.terms.metric, trial.tuning_truth
+        self.folds, self.predictions = trial.tuning, trial.tuning.predictions
+        self.threshold, self.slots = threshold, slots
 
     def choose(
         self,
@@ -82,7 +78,12 @@ class Search:
         policy = replace(
             best.policy, trigger=trigger, reasoner=self.folds.fitted(best.policy.reasoner)
         )
-        acting, idle = best.outcome, self._model
+        detector, scores = self._detector(best, attempts)
+        if detector is not best.policy.trigger:
+            is_shared = detector.cue is best.policy.trigger.cue
+            fitted = trigger.cue if is_shared else self.folds.fitted(detector.cue)
+            policy = replace(policy, idle=Trigger(fitted, detector.cutoff))
+        acting, idle = best.outcome, replace(self._model, score=scores)
         rules = self.predictions.knowledge.rules.values() if self.predictions.knowledge else ()
         # A metric that cannot see abstention would never adopt it, although it was asked for.
         if not self.metric.sees_status and any(rule.action == "flag" for rule in rules):
@@ -95,6 +96,27 @@ class Search:
             unfamiliar = cutoff.fires(scores, self.predictions)
             acting, idle = acting.abstaining(unfamiliar), idle.abstaining(unfamiliar)
         return Choice(policy, acting, idle, tuple(attempt.summary for attempt in attempts))
+
+    def _detector(self, best: _Attempt, attempts: list[_Attempt]) -> tuple[Trigger, Array]:
+        """What marks suspect rows if nothing is adopted, and its scores.
+
+        A gate that lets most rows through to the reasoner says nothing of which are suspect.
+        """
+        trigger, scores = best.policy.trigger, best.outcome.score
+        is_stated = self.threshold is not None and not isinstance(self.threshold, Gain)
+        if is_stated or (best.policy.reasoner is None and not self.metric.sees_status):
+            return trigger, scores
+        if trigger.cue is None:
+            return Trigger(None, Cutoff(np.inf)), scores
+        if self.trial.targets is not None:
+            by_cue = {id(each.policy.trigger.cue): each for each in attempts}
+            by_cue[id(trigger.cue)] = best
+            surest = max(by_cue.values(), key=lambda each: self._promise(each.outcome.score))
+            trigger, scores = surest.policy.trigger, surest.outcome.score
+        if trigger is best.policy.trigger and best.summary.fired <= 0.5:
+            return trigger, scores
+        cutoff = self._cutoff(None, self._scored(scores, self._detection_gains(scores)))
+        return Trigger(trigger.cue, cutoff), scores
 
     def _attempts(
         self, cues: Sequence[Cue | None], reasoners: Sequence[Reasoner]
@@ -133,24 +155,37 @@ class Search:
             return self._gated(policy, scores, self._model, acted)
         scored = self._scored(scores, self._detection_gains(scores))
         cutoffs = [self._cutoff(self.threshold, scored)]
-        if self.terms.min_precision is not None and self.threshold is None:
-            cutoffs = [Cutoff(cut) for cut in _thinned(cuts_between(scores)).tolist()]
+        if self.trial.targets is not None and self.threshold is None:
+            gates = [] if cue == LowConfidence() else _thinned(cuts_between(scores)).tolist()
+            cutoffs = [Cutoff(cut) for cut in (np.inf, *gates)]
         attempts = [self._attempt(policy, each, scores, self._model, acted) for each in cutoffs]
         ranked = (replace(each, merit=self._abstention_merit(each.outcome)) for each in attempts)
         return max(ranked, key=lambda attempt: attempt.merit)
 
     def _abstention_merit(self, outcome: Outcome) -> tuple[float, ...]:
-        if self.terms.min_precision is not None:
-            ranking = ranking_of(outcome, self.truth, self.metric)
-            return promising_coverage(ranking, self.terms.min_precision, self.terms.delta)
+        if self.trial.targets is not None:
+            merit = self._promise_of(outcome, "confidence")
+            if outcome.accepted.all():
+                return max(merit, self._promise_of(outcome, "cue"))
+            return tuple(each / _GATE_HANDICAP for each in merit)
         flagged, wrong = ~outcome.accepted & self._marks.known, self._wrong
         return (2 * (flagged & wrong).sum() / max(flagged.sum() + wrong.sum(), 1),)
+
+    def _promise(self, scores: Array) -> tuple[float, ...]:
+        """Of the model's own labels, ranked by a cue's scores."""
+        return self._promise_of(replace(self._model, score=scores), "cue")
+
+    def _promise_of(self, outcome: Outcome, ranked_by: RankedBy) -> tuple[float, ...]:
+        trial = self.trial
+        assert trial.targets is not None
+        ranking = trial.ranking(outcome, self.truth, ranked_by)
+        return promise(ranking, trial.targets, trial.terms.delta)
 
     def _attempt(
         self, policy: Policy, cutoff: Cutoff, scores: Array, kept: Outcome, acted: Outcome
     ) -> _Attempt:
         rows = np.flatnonzero(cutoff.fires(scores, self.predictions))
-        outcome = kept.patched(rows, acted[rows])
+        outcome = replace(kept.patched(rows, acted[rows]), score=scores)
         gain = self._gain(outcome)
         cue, reasoner = policy.trigger.cue, policy.reasoner
         summary = Candidate(

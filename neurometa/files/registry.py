@@ -16,6 +16,7 @@ BUILT_INS = {
     "Comparison": "proof.comparison:Comparison",
     "Corrector": "correction.corrector:Corrector",
     "Cutoff": "thresholds:Cutoff",
+    "Fingerprint": "core.fingerprint:Fingerprint",
     "Fit": "correction.corrector:Fit",
     "Frozen": "core.contracts:Frozen",
     "Head": "knowledge.heads:Head",

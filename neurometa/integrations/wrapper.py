@@ -72,6 +72,4 @@ class CorrectedModel(nn.Module):
 
 
 def _needs_embeddings(corrector: Corrector) -> bool:
-    policy = corrector.fitted.policy
-    parts = (policy.trigger.cue, policy.reasoner, policy.guard and policy.guard.cue)
-    return "embeddings" in joint_needs(parts)
+    return "embeddings" in joint_needs(corrector.fitted.policy.parts)

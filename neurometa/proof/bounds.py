@@ -16,26 +16,34 @@ _BISECTIONS = 50
 
 
 class Bets:
-    """Values in [0, 1], pooled into independent units. Their mean is weighted by `weights`."""
+    """Values in [0, 1], pooled into independent units. Their mean is weighted by `weights`.
 
-    def __init__(self, values: Array, weights: Array, groups: Array | None) -> None:
+    `largest_group` is the most rows known in any group, here or not. Such a group could come next,
+    so the stakes leave room for it.
+    """
+
+    def __init__(
+        self, values: Array, weights: Array, groups: Array | None, largest_group: int = 1
+    ) -> None:
         unit = units(len(values), groups)
+        room = max(largest_group / np.bincount(unit).max(initial=1), 1)
         sizes = np.bincount(unit, weights)
         totals = np.bincount(unit, weights * values)[sizes > 0]
         sizes = sizes[sizes > 0]
         # A unit's stake is in proportion to its weight, so the bound is on the mean over rows.
-        pairs = sizes / sizes.max(initial=0) + 1j * (totals / sizes)
+        pairs = sizes / (room * sizes.max(initial=0)) + 1j * (totals / sizes)
         distinct, self._counts = np.unique(pairs.round(12), return_counts=True)
         self._stakes, self._means = distinct.real, distinct.imag
         # The best share is about 3 / sqrt(units that vary), so smaller ones would be wasted.
         steps = max(1, math.ceil(math.log2(max(self._counts @ self._stakes, 1) / 4)))
         self._shares = 2 ** (-np.arange(steps)[:, None] / 2)
 
-    def log_wealth(self, null: float) -> float:
-        """The evidence that the mean is above `null`."""
+    def log_wealth(self, null: float, times: int = 1) -> float:
+        """The evidence that the mean is above `null`, if each unit had come so many `times`."""
         with np.errstate(divide="ignore"):
             growth = np.log1p(self._shares * self._stakes * (self._means / null - 1))
-        return float(np.logaddexp.reduce(growth @ self._counts) - math.log(len(self._shares)))
+        wealth = np.logaddexp.reduce(growth @ (times * self._counts))
+        return float(wealth - math.log(len(self._shares)))
 
     def lower_bound(self, delta: float) -> float:
         """A value that the mean is below with probability at most `delta`."""
@@ -47,6 +55,13 @@ class Bets:
             else:
                 possible = middle
         return refuted
+
+
+def log_tail(accepted: Array, errors: Array, target: float) -> Array:
+    """The log-chance of so few errors among independent rows that are just `target` precise."""
+    from scipy.special import bdtr
+
+    return np.asarray(np.log(np.maximum(bdtr(errors, accepted, 1 - target), 1e-300)))
 
 
 def count_interval(fixed: int, broken: int, rows: int, delta: float) -> tuple[float, float]:
@@ -67,11 +82,17 @@ def count_interval(fixed: int, broken: int, rows: int, delta: float) -> tuple[fl
 
 
 def mean_interval(
-    differences: Array, weights: Array, groups: Array | None, span: float, delta: float
+    differences: Array,
+    weights: Array,
+    groups: Array | None,
+    span: float,
+    delta: float,
+    largest_group: int = 1,
 ) -> tuple[float, float]:
     """Bounds, each at `delta`, on the weighted mean of values between −span and span."""
     scaled = np.clip(differences / span, -1, 1)
     low, high = (
-        Bets((1 + side * scaled) / 2, weights, groups).lower_bound(delta) for side in (1, -1)
+        Bets((1 + side * scaled) / 2, weights, groups, largest_group).lower_bound(delta)
+        for side in (1, -1)
     )
     return span * (2 * low - 1), span * (1 - 2 * high)

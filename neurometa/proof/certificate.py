@@ -1,63 +1,30 @@
-"""Certifying the precision of accepted rows, in the manner of Learn-then-Test.
-
-The tuning rows lay out a sequence of ever wider cuts. The held-out rows test them in that order
-and stop at the first failure, so the chance of certifying any imprecise cut is at most delta.
-"""
+"""The certificate: a cut above which rows are precise enough, in the manner of Learn-then-Test."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from neurometa.core.outcome import Outcome
-from neurometa.core.truth import Truth
-from neurometa.proof.bounds import Bets
-from neurometa.proof.correctness import answer_marks
-from neurometa.proof.metrics import Metric
-from neurometa.proof.splits import are_independent
-from neurometa.support.arrays import Array
+from neurometa.knowledge.heads import ClassValue
+from neurometa.proof.outlook import FACTORS, fewest_labels, outlook
+from neurometa.proof.ranking import RankedBy, Ranking, answers_of, ranks
+from neurometa.proof.sequence import widest_cut
 
-_CUTS = 200
+Targets: TypeAlias = float | Mapping[Any, float]
+"""One precision for all the accepted rows, or one for each class that may be accepted."""
 
-
-@dataclass(frozen=True, eq=False)
-class Ranking:
-    """Rows with a known truth. Those whose `rank` is NaN are never accepted."""
-
-    rank: Array
-    right: Array
-    groups: Array | None = None
-
-    def counts(self, cuts: Array) -> tuple[Array, Array]:
-        """For each cut, the rows at or above it, and the errors among them."""
-        ranked = ~np.isnan(self.rank)
-        accepted, errors = (
-            mask.sum() - np.searchsorted(np.sort(self.rank[mask]), cuts)
-            for mask in (ranked, ranked & ~self.right)
-        )
-        return accepted, errors
-
-    def cuts(self) -> Array:
-        """Candidate cuts, from the narrowest to accepting everything."""
-        ranks = np.sort(self.rank[~np.isnan(self.rank)])
-        picks = ranks[:: max(1, len(ranks) // _CUTS)]
-        return np.unique(np.append(picks, -np.inf))[::-1]
-
-    def p_value(self, cut: float, target: float) -> float:
-        """Against the claim that rows at or above the cut are at most `target` precise."""
-        accepted = self.rank >= cut
-        if are_independent(self.groups):
-            errors = (accepted & ~self.right).sum()
-            return float(np.exp(_log_tail(accepted.sum(), errors, target)))
-        bets = Bets(self.right.astype(float), accepted.astype(float), self.groups)
-        return math.exp(-max(bets.log_wealth(target), 0))
+# Below this share of the rows, a certificate is not worth labelling for.
+_WORTH_HAVING = 0.01
 
 
 @dataclass(frozen=True)
 class Certificate:
     """Rows ranked at or above `cut` are `target` precise, unless a `delta` chance came up.
 
-    `coverage` and `precision` were seen on the held-out rows, which also chose among the cuts.
+    `coverage` and `precision` were seen on the `rows` that were tested, which also chose the cut.
     """
 
     target: float
@@ -67,48 +34,116 @@ class Certificate:
     precision: float
     rows: int
     rows_needed: int | None
-    """If refused, the fewest labelled rows that might do. None if no cut looks precise enough."""
+    """If refused, a floor on the labelled rows that might do. None if no cut looks precise."""
+    ranked_by: RankedBy = "confidence"
+    head: str | None = None
+    """The head whose answers are certified. None for whole rows."""
+    outlook: Mapping[int, float] | None = None
+    """The share that would be accepted with 2, 5 and 10 times the labels: an estimate."""
+    by_class: Mapping[ClassValue, "Certificate"] | None = None
+    """With a precision for each class, their certificates. `target` and `cut` are the lowest."""
+    caveats: tuple[str, ...] = ()
+    """The assumptions that the rows do not meet, and what was done about each."""
 
     @property
     def certified(self) -> bool:
-        return self.cut is not None
+        """Whether all that was asked for is shown."""
+        return all(each.cut is not None for each in (self.by_class or {"": self}).values())
 
     def __str__(self) -> str:
-        claim = f"{100 * self.target:g}% precision at {100 * (1 - self.delta):g}% confidence"
+        confidence = f"at {100 * (1 - self.delta):g}% confidence"
+        if self.by_class:
+            found = "; ".join(each._of_class(label) for label, each in self.by_class.items())
+            text = f"Together {confidence}: {found}. Rows of other classes are not accepted."
+        elif self.certified:
+            text = (
+                f"{self._claim} {confidence} is certified, accepting {self.coverage:.1%} of "
+                f"{self.rows:,} labelled rows."
+            )
+        else:
+            text = (
+                f"{self._claim} {confidence} could not be certified on {self.rows:,} labelled "
+                "rows, so no row is accepted. Even with no error it takes "
+                f"{fewest_rows(self.target, self.delta):,} independent accepted rows."
+            )
+        return " ".join(filter(None, [text, self._advice]))
+
+    @property
+    def _claim(self) -> str:
+        return f"{100 * self.target:g}% precision"
+
+    def _of_class(self, label: ClassValue) -> str:
+        result = f"is certified, accepting {self.coverage:.1%} of all rows"
+        return f"{self._claim} for {label!r} {result if self.certified else 'is not certified'}"
+
+    @property
+    def _advice(self) -> str | None:
+        if not self.outlook:
+            return None
+        if max(self.outlook.values()) >= self.coverage + _WORTH_HAVING:
+            factors = _listed([str(factor) for factor in self.outlook])
+            shares = _listed([f"{share:.0%}" for share in self.outlook.values()])
+            return f"With {factors} times the labels, about {shares} of the rows would be accepted."
         if self.certified:
-            return f"{claim} is certified, accepting {self.coverage:.1%} of the held-out rows."
-        outlook = (
-            "No threshold was that precise on these rows, so more of them may not help."
-            if self.rows_needed is None
-            else f"At the error rate seen, it takes at least {self.rows_needed:,} labelled rows."
-        )
+            return None
+        if self.rows_needed is not None:
+            return f"Even {max(self.outlook)} times the labels would be too few: lower the target."
         return (
-            f"{claim} could not be certified on {self.rows:,} held-out rows, so no row is "
-            f"accepted. Even with no error it takes {fewest_rows(self.target, self.delta):,} "
-            f"independent accepted rows. {outlook}"
+            "No threshold was that precise on these rows, so more labels may not help. Lower the "
+            "target, or give a cue that finds the errors, such as ErrorPredictor."
         )
 
 
-def ranking_of(outcome: Outcome, truth: Truth, metric: Metric) -> Ranking:
-    right, known = answer_marks(outcome, truth, metric.head)
-    groups = outcome.predictions.groups
-    return Ranking(
-        final_confidence(outcome)[known], right[known], None if groups is None else groups[known]
+class Test(NamedTuple):
+    """One way of ranking one system's answers, with its share of delta."""
+
+    tested: Ranking
+    tuning: Ranking | None
+    """Other rows, ranked alike, if any were set aside."""
+    share: float = 1.0
+    ranked_by: RankedBy = "confidence"
+
+
+def certify(
+    tests: Sequence[Test], targets: Targets, delta: float, head: str | None = None, seed: int = 0
+) -> tuple[int, Certificate]:
+    """Of the tests, the position of the one that accepts the most, and its certificate."""
+    found = [_certificate(test, targets, delta, seed) for test in tests]
+    best = max(range(len(tests)), key=lambda number: found[number].coverage)
+    hopes = [each.outlook for each in found if each.outlook]
+    floors = [each.rows_needed for each in found if each.rows_needed]
+    return best, replace(
+        found[best],
+        head=head,
+        outlook={f: max(hope[f] for hope in hopes) for f in FACTORS} if hopes else None,
+        rows_needed=None if found[best].certified else min(floors, default=None),
     )
 
 
-def final_confidence(outcome: Outcome) -> Array:
-    """What `min_precision` ranks by, and NaN for rows that are not accepted anyway.
+def certified_rows(outcome: Outcome, certificate: Certificate) -> Outcome:
+    """The outcome, in which the rows that the certificate does not cover abstain."""
+    rank = ranks(outcome, certificate.ranked_by, certificate.head)
+    doubt = (
+        "its cue scores too high" if certificate.ranked_by == "cue" else "its confidence is too low"
+    )
+    if not certificate.by_class:
+        claim = certificate._claim
+        if certificate.cut is None:
+            return outcome.abstaining(outcome.accepted, f"{claim} could not be certified")
+        return outcome.abstaining(~(rank >= certificate.cut), f"{doubt} for {claim}")
+    answers, cuts = answers_of(outcome, certificate.head), np.full(len(outcome), np.nan)
+    for label, each in certificate.by_class.items():
+        cuts[answers == label] = np.nan if each.cut is None else each.cut
+    outcome = outcome.abstaining(np.isnan(cuts), "no precision is certified for its class")
+    return outcome.abstaining(~(rank >= cuts), f"{doubt} for the precision of its class")
 
-    Where the outcome has no confidence, the model's probability of its labels stands in.
-    """
-    rank = np.where(outcome.accepted, outcome.confidence, np.nan)
-    unknown = np.flatnonzero(np.isnan(rank) & outcome.accepted)
-    rank[unknown] = 1
-    for name in outcome.predictions.heads if len(unknown) else ():
-        scores = outcome.predictions.scores(name).take(unknown)
-        rank[unknown] *= np.exp(scores.log_prob(outcome.codes[name][unknown]))
-    return rank
+
+def promise(ranking: Ranking, targets: Targets, delta: float) -> tuple[float, float]:
+    """`Ranking.promise`, summed over the classes if each has its own target."""
+    if not isinstance(targets, Mapping):
+        return ranking.promise(targets, delta)
+    each = [ranking.of_class(label).promise(target, delta) for label, target in targets.items()]
+    return sum(rows for rows, _ in each), sum(evidence for _, evidence in each)
 
 
 def fewest_rows(target: float, delta: float) -> int:
@@ -116,62 +151,49 @@ def fewest_rows(target: float, delta: float) -> int:
     return math.ceil(math.log(delta) / math.log(target))
 
 
-def certify(
-    tuning: Ranking, held_out: Ranking, target: float, delta: float, claims: int = 1
-) -> Certificate:
-    """The widest cut that can be certified.
-
-    `claims` is the number of systems among which the held-out rows also choose. They share delta.
-    """
-    cuts = tuning.cuts()
-    evidence = _log_tail(*tuning.counts(cuts), target)
-    start = len(cuts) - 1 - int(np.argmin(evidence[::-1]))
-    widest = None
-    for cut in cuts[start:].tolist():
-        if held_out.p_value(cut, target) > delta / claims:
-            break
-        widest = cut
-    rows = len(held_out.rank)
-    if widest is None:
-        needed = _rows_needed(tuning, held_out, target, delta / claims)
-        return Certificate(target, delta, None, 0.0, math.nan, rows, needed)
-    accepted = held_out.rank >= widest
-    precision = float(held_out.right[accepted].mean())
-    return Certificate(target, delta, widest, float(accepted.mean()), precision, rows, None)
+def _certificate(test: Test, targets: Targets, delta: float, seed: int) -> Certificate:
+    if isinstance(targets, Mapping):
+        return _by_class(test, targets, delta, seed)
+    tested, tuning, level = test.tested, test.tuning, delta * test.share
+    cut, rows = widest_cut(tested, tuning, targets, level, seed), len(tested.rank)
+    found = Certificate(
+        targets, delta, cut, 0.0, math.nan, rows, None, test.ranked_by, caveats=tested.caveats
+    )
+    if rows and cut != -math.inf:
+        shares = outlook(tested, tuning, targets, level).tolist()
+        found = replace(found, outlook=dict(zip(FACTORS, shares, strict=True)))
+    if cut is None:
+        labelled = rows + (len(tuning.rank) if tuning else 0)
+        return replace(found, rows_needed=fewest_labels(tested, labelled, targets, level))
+    accepted = tested.rank >= cut
+    precision = float(tested.right[accepted].mean())
+    return replace(found, coverage=float(accepted.mean()), precision=precision)
 
 
-def promising_coverage(ranking: Ranking, target: float, delta: float) -> tuple[int, float]:
-    """For comparing rankings on tuning rows: the rows they could certify, then the evidence."""
-    accepted, errors = ranking.counts(ranking.cuts())
-    log_p = _log_tail(accepted, errors, target)
-    return int(accepted[log_p <= math.log(delta)].max(initial=0)), -float(log_p.min())
+def _by_class(test: Test, targets: Mapping[Any, float], delta: float, seed: int) -> Certificate:
+    def of_class(label: ClassValue) -> Certificate:
+        tested, tuning = test.tested.of_class(label), test.tuning and test.tuning.of_class(label)
+        own = Test(tested, tuning, test.share / len(targets), test.ranked_by)
+        return replace(_certificate(own, targets[label], delta, seed), caveats=())
+
+    by_class = {label: of_class(label) for label in targets}
+    parts = list(by_class.values())
+    coverage = sum(each.coverage for each in parts)
+    right = sum(each.coverage * each.precision for each in parts if each.certified)
+    return Certificate(
+        min(targets.values()),
+        delta,
+        min((each.cut for each in parts if each.cut is not None), default=None),
+        coverage,
+        right / coverage if coverage else math.nan,
+        len(test.tested.rank),
+        min((each.rows_needed for each in parts if each.rows_needed), default=None),
+        test.ranked_by,
+        outlook={f: sum(p.outlook[f] if p.outlook else p.coverage for p in parts) for f in FACTORS},
+        by_class=by_class,
+        caveats=test.tested.caveats,
+    )
 
 
-def _log_tail(accepted: Array, errors: Array, target: float) -> Array:
-    from scipy.special import bdtr
-
-    return np.asarray(np.log(np.maximum(bdtr(errors, accepted, 1 - target), 1e-300)))
-
-
-def _rows_needed(tuning: Ranking, held_out: Ranking, target: float, delta: float) -> int | None:
-    """Scale up the rows at hand, at their error rates, until some cut would pass."""
-    cuts = tuning.cuts()
-    accepted, errors = np.add(tuning.counts(cuts), held_out.counts(cuts))
-    rows = len(tuning.rank) + len(held_out.rank)
-    scale = len(held_out.rank) / rows
-    if held_out.groups is not None:
-        scale *= len(np.unique(held_out.groups)) / max(len(held_out.groups), 1)
-    for factor in 1.1 ** np.arange(1, 100):
-        expected = (accepted * scale * factor).astype(int), np.ceil(errors * scale * factor)
-        if _log_tail(*expected, target).min() <= math.log(delta):
-            return int(round(rows * factor, 1 - int(math.log10(rows * factor))) + 0.5)
-    return None
-
-
-def certified_rows(outcome: Outcome, certificate: Certificate) -> Outcome:
-    """The outcome, in which the rows that the certificate does not cover abstain."""
-    claim = f"{100 * certificate.target:g}% precision"
-    if certificate.cut is None:
-        return outcome.abstaining(np.ones(len(outcome), bool), f"{claim} could not be certified")
-    is_doubtful = final_confidence(outcome) < certificate.cut
-    return outcome.abstaining(is_doubtful, f"its confidence is too low for {claim}")
+def _listed(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}"

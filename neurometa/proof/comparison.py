@@ -1,7 +1,7 @@
 """The paired comparison of two outcomes on the same rows, and its verdict."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -9,17 +9,19 @@ from neurometa.core.outcome import Outcome
 from neurometa.core.truth import Truth
 from neurometa.errors import InputError, require_probability
 from neurometa.proof.bounds import count_interval, mean_interval
-from neurometa.proof.correctness import label_marks
-from neurometa.proof.metrics import ClassMetric, Metric, RowMetric
-from neurometa.proof.splits import are_independent, units
-from neurometa.support.arrays import Array, chunks
+from neurometa.proof.correctness import label_marks, scored_heads
+from neurometa.proof.metrics import ClassMetric, Metric, Recall, RowMetric
+from neurometa.proof.ratios import ratio_interval
+from neurometa.proof.sample import Labelling, Sample, labelling_of, unlabelled_heads
+from neurometa.proof.splits import units
+from neurometa.proof.tallies import Tally
+from neurometa.support.arrays import Array, flat
 from neurometa.support.results import Undefined
 
 Verdict: TypeAlias = Literal["helps", "harms", "unproven"]
+Interval: TypeAlias = tuple[float, float]
 
-_RESAMPLES = 2000
-# With fewer units that differ, a bootstrap's tails are too thin to trust.
-_FEWEST_DIFFERING = 5
+_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Comparison:
     delta: float
     approximate: bool = False
     """Whether the interval is a bootstrap's, and so no finite-sample bound."""
+    caveats: tuple[str, ...] = ()
+    """The assumptions that these rows do not meet, and what was done about each."""
 
     @property
     def verdict(self) -> Verdict:
@@ -52,76 +56,158 @@ class Comparison:
 
 
 def compare(
-    metric: Metric, before: Outcome, after: Outcome, truth: Truth, delta: float
+    metric: Metric,
+    before: Outcome,
+    after: Outcome,
+    truth: Truth,
+    delta: float,
+    sample: Sample | None = None,
 ) -> Comparison:
-    """Compare two outcomes. Each row, or each group if there are groups, is one unit."""
+    """Compare two outcomes. Each row, or each group if there are groups, is one unit.
+
+    `sample` is all the rows at hand, if these are only some of them or may have been seen.
+    """
     require_probability("delta", delta)
+    span = metric.span if isinstance(metric, RowMetric) else 1.0
     if not len(before):
-        span = metric.span if isinstance(metric, RowMetric) else 1.0
         unknown = Undefined("there are no rows")
         return Comparison(str(metric), 0, unknown, unknown, 0, 0, (-span, span), delta)
-    if isinstance(metric, RowMetric):
-        return _compare_means(metric, before, after, truth, delta)
-    return _compare_ratios(metric, before, after, truth, delta)
+    sample = sample or Sample.of(before.predictions, truth)
+    is_of_rows = isinstance(metric, RowMetric) and metric.needs_every_slot
+    labelling = labelling_of(after, label_marks(before, truth, metric.head), is_of_rows)
+    pair = _Pair(before, after, truth, delta, sample, labelling)
+    found = pair.of_means(metric) if isinstance(metric, RowMetric) else pair.of_ratios(metric)
+
+    # A row that was seen may show the most gain where a new one would show the most loss.
+    low, high = max(found.interval[0] - 2 * span * sample.seen, -span), found.interval[1]
+    if not sample.truth.is_random:
+        low, high = -span, span
+    caveats = [
+        sample.flaw,
+        *sample.caveats,
+        *labelling.caveats,
+        *unlabelled_heads(before, truth, metric.head),
+        *found.caveats,
+        sample.uneven_groups if low <= 0 <= high and found.fixed + found.broken else None,
+    ]
+    return replace(found, interval=(low, high), caveats=tuple(filter(None, caveats)))
 
 
-def _compare_means(
-    metric: RowMetric, before: Outcome, after: Outcome, truth: Truth, delta: float
-) -> Comparison:
-    old, new = metric.rows(before, truth), metric.rows(after, truth)
-    differences = np.where(old.weights > 0, new.values - old.values, 0).round(12)
-    rows, groups = _scored_rows(old.weights > 0, metric), before.predictions.groups
-    fixed, broken = int((differences > 0).sum()), int((differences < 0).sum())
-    if are_independent(groups) and metric.is_all_or_nothing(old.weights):
-        interval = count_interval(fixed, broken, rows, delta)
-    else:
-        interval = mean_interval(differences, old.weights, groups, metric.span, delta)
-    return Comparison(str(metric), rows, old.mean, new.mean, fixed, broken, interval, delta)
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    before: Outcome
+    after: Outcome
+    truth: Truth
+    delta: float
+    sample: Sample
+    labelling: Labelling
 
-
-def _compare_ratios(
-    metric: ClassMetric, before: Outcome, after: Outcome, truth: Truth, delta: float
-) -> Comparison:
-    from scipy.sparse import csr_array, hstack
-
-    old, new = metric.tally(before, truth), metric.tally(after, truth)
-    rows = _scored_rows(label_marks(before, truth, old.head.name).by_row().known, metric)
-    # A row's score is its right answers less its wrong ones.
-    differences = (2 * (new.hits - old.hits) - (new.answered - old.answered)).sum(axis=1)
-
-    unit = units(len(before), before.predictions.groups)
-    pooling = csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
-    counts = pooling @ hstack([old.hits, old.answered, new.hits, new.answered, old.actual]).tocsr()
-    # Resample kinds of unit in a canonical order, so that the order of the rows cannot matter.
-    signature = counts @ np.random.default_rng(0).integers(1 << 30, size=counts.shape[1])
-    _, first, frequency = np.unique(signature, return_index=True, return_counts=True)
-    kinds = counts[first]
-    rng, gains = np.random.default_rng(0), []
-    for batch in chunks(_RESAMPLES, max(kinds.shape), cells=1 << 22):
-        draws = rng.multinomial(
-            frequency.sum(), frequency / frequency.sum(), batch.stop - batch.start
+    def of_means(self, metric: RowMetric) -> Comparison:
+        old, new = metric.rows(self.before, self.truth), metric.rows(self.after, self.truth)
+        differences = np.where(old.weights > 0, new.values - old.values, 0).round(12)
+        rows = _scored_rows(old.weights > 0, metric)
+        low, high = self._interval(metric, differences, old.weights)
+        if self.labelling.caveats:
+            safe_low, safe_high = self._safe_interval(metric, differences, old.weights)
+            low, high = min(low, safe_low), max(high, safe_high)
+        fixed, broken = int((differences > 0).sum()), int((differences < 0).sum())
+        found = Comparison(
+            str(metric), rows, old.mean, new.mean, fixed, broken, (low, high), self.delta
         )
-        old_hits, old_answered, new_hits, new_answered, actual = np.hsplit(draws @ kinds, 5)
-        gains.append(
-            metric.of_counts(new_hits, new_answered, actual)
-            - metric.of_counts(old_hits, old_answered, actual)
+        return self._over_all_classes(metric, found) if isinstance(metric, Recall) else found
+
+    def of_ratios(self, metric: ClassMetric) -> Comparison:
+        old, new = metric.tally(self.before, self.truth), metric.tally(self.after, self.truth)
+        # A row's score is its right answers less its wrong ones.
+        differences = (2 * (new.hits - old.hits) - (new.answered - old.answered)).sum(axis=1)
+        rows, interval = _scored_rows(self.labelling.counts, metric), (-1.0, 1.0)
+        if not self.labelling.is_biased:
+            unit = units(len(self.before), self.before.predictions.groups)
+            interval = ratio_interval(metric, old, new, unit, self.sample.largest_group, self.delta)
+        return Comparison(
+            str(metric),
+            rows,
+            float(metric.of_counts(*old.totals())),
+            float(metric.of_counts(*new.totals())),
+            int((differences > 0).sum()),
+            int((differences < 0).sum()),
+            interval,
+            self.delta,
+            approximate=True,
+            caveats=self._never_seen(metric, old, new),
         )
-    # A resample in which the metric is undefined shows no change.
-    low, high = np.quantile(np.nan_to_num(np.concatenate(gains)), [delta, 1 - delta]).tolist()
-    differs = abs(new.answered - old.answered).sum(axis=1) + abs(differences) > 0
-    if len(np.unique(unit[differs])) < _FEWEST_DIFFERING:
-        low, high = min(low, 0.0), max(high, 0.0)
-    return Comparison(
-        str(metric),
-        rows,
-        float(metric.of_counts(*old.totals())),
-        float(metric.of_counts(*new.totals())),
-        int((differences > 0).sum()),
-        int((differences < 0).sum()),
-        (low, high),
-        delta,
-        approximate=True,
-    )
+
+    def _interval(self, metric: RowMetric, differences: Array, weights: Array) -> Interval:
+        largest = self.sample.largest_group
+        if largest == 1 and metric.is_all_or_nothing(weights):
+            fixed, broken = (int((side * differences > 0) @ weights) for side in (1, -1))
+            return count_interval(fixed, broken, int((weights > 0).sum()), self.delta)
+        groups = self.before.predictions.groups
+        return mean_interval(differences, weights, groups, metric.span, self.delta, largest)
+
+    def _safe_interval(self, metric: RowMetric, differences: Array, weights: Array) -> Interval:
+        """From the rows that count as labelled, with the worst of the others if they differ."""
+        counts, span = self.labelling.counts, metric.span
+        if not counts.any() or (self.labelling.is_biased and isinstance(metric, Recall)):
+            return -span, span
+        if not self.labelling.is_biased:
+            return self._interval(metric, differences, weights * counts)
+        weights, changed = np.where(counts, weights, weights.max()), self._changed(metric)
+        worst, best = (np.where(counts, differences, side * span * changed) for side in (-1, 1))
+        return self._interval(metric, worst, weights)[0], self._interval(metric, best, weights)[1]
+
+    def _changed(self, metric: Metric) -> Array:
+        """The rows whose score may differ, whatever their truth."""
+        before, after = self.before, self.after
+        changed = (before.status_codes != after.status_codes) & metric.sees_status
+        for name in scored_heads(before, self.truth, metric.head):
+            changed |= flat(before.codes_of(name) != after.codes_of(name)).any(axis=1)
+        return np.asarray(changed)
+
+    def _over_all_classes(self, metric: Recall, found: Comparison) -> Comparison:
+        """A class with no true row here is in the mean all the same, and may have lost all."""
+        if metric.label is not None:
+            return found
+        old, new = (Tally.of(each, self.truth, metric.head) for each in (self.before, self.after))
+        is_tested = old.totals()[2] > 0
+        is_missed = self._occurring(old, new) & ~is_tested
+        caveats = self._never_seen(metric, old, new)
+        if not (missed := int(is_missed.sum())) or not self._changed(metric).any():
+            return replace(found, caveats=caveats)
+        tested, (low, high) = int(is_tested.sum()), found.interval
+        low, high = (tested * low - missed), (tested * high + missed)
+        interval = (
+            min(low / (tested + missed), found.interval[0]),
+            max(high / (tested + missed), found.interval[1]),
+        )
+        caveat = (
+            f"No tested row is truly of {_some(old.classes, is_missed)}, so the interval for the "
+            "mean over classes assumes the worst of them. Label more rows, or name one class."
+        )
+        return replace(found, interval=interval, caveats=(caveat, *caveats))
+
+    def _occurring(self, old: Tally, new: Tally) -> Array:
+        """The classes that are answered here, or true of any row at hand."""
+        truth, head = self.sample.truth, old.head
+        absent = set(truth.heads[head.name].absent_from(truth.codes[head.name]))
+        is_true = np.array([each not in absent for each in old.classes])
+        return np.asarray(is_true | (old.totals()[1] + new.totals()[1] > 0))
+
+    def _never_seen(self, metric: Recall | ClassMetric, old: Tally, new: Tally) -> tuple[str, ...]:
+        if metric.label is not None or not self._changed(metric).any():
+            return ()
+        is_unseen = ~self._occurring(old, new)
+        if old.head.pad_code is not None:
+            is_unseen[old.head.pad_code] = False
+        if not is_unseen.any():
+            return ()
+        return (f"The mean leaves out {_some(old.classes, is_unseen)}, which no row shows.",)
+
+
+def _some(classes: tuple[Any, ...], is_meant: Array) -> str:
+    names = [repr(classes[code]) for code in np.flatnonzero(is_meant)]
+    shown = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
+    return f"the class {shown}" if len(names) == 1 else f"{len(names):,} classes ({shown})"
 
 
 def _scored_rows(is_scored: Array, metric: Metric) -> int:

@@ -48,8 +48,13 @@ def answer_marks(outcome: Outcome, truth: Truth, head: str | None = None) -> Mar
 
     An answer below a truth that is only known at an ancestor can be neither confirmed nor refuted.
     """
+    return slot_answer_marks(outcome, truth, head).by_row()
+
+
+def slot_answer_marks(outcome: Outcome, truth: Truth, head: str | None) -> Marks:
+    """`answer_marks`, for each slot."""
     marks = [_slot_answers(outcome, truth, name) for name in scored_heads(outcome, truth, head)]
-    return Marks(*(np.hstack(each) for each in zip(*marks, strict=True))).by_row()
+    return Marks(*(np.hstack(each) for each in zip(*marks, strict=True)))
 
 
 def _slot_answers(outcome: Outcome, truth: Truth, name: str) -> Marks:

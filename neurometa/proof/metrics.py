@@ -36,6 +36,8 @@ class RowMetric(ABC):
     head: str | None
     sees_status: ClassVar[bool] = False
     """Whether abstaining or backing off can change the score."""
+    needs_every_slot: ClassVar[bool] = False
+    """Whether a row is scored as a whole, so that a partly labelled one cannot be."""
 
     @property
     def span(self) -> float:
@@ -58,6 +60,7 @@ class Exact(RowMetric):
     """The share of rows with every slot right."""
 
     head: str | None = None
+    needs_every_slot: ClassVar[bool] = True
 
     def is_all_or_nothing(self, weights: Array) -> bool:
         return True
@@ -120,6 +123,7 @@ class Costs(RowMetric):
     confusions: Mapping[tuple[Any, Any], float] = field(default_factory=dict)
     head: str | None = None
     sees_status: ClassVar[bool] = True
+    needs_every_slot: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not all(0 <= price < np.inf for price in self._prices) or not self.span:

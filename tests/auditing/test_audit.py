@@ -153,6 +153,7 @@ def test_degenerate_rows_give_a_whole_report_with_no_nan(case, metric):
     outcome = nm.Outcome.from_labels(predictions, answers, accepted=accepted)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", "No tested row is truly of")
         audit = nm.audit(predictions, true, outcome, metric=metric)
         texts = str(audit), audit._repr_html_(), json.dumps(audit.to_dict(), allow_nan=False)
     assert not any("nan" in text.lower().replace("unans", "") for text in texts)

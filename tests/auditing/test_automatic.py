@@ -26,7 +26,7 @@ def test_a_plain_classifier_comes_away_with_something(plain):
     assert audit.abstention[0.95].precision == pytest.approx(0.95, abs=0.02)
     assert audit.abstention[0.999].more_rows > 1500
     text = " ".join(str(audit).split())
-    for finding in ("LowConfidence was chosen", "can be certified", "at the least", "relabelling"):
+    for finding in ("LowConfidence was chosen", "can be certified", "five times", "relabelling"):
         assert finding in text
     assert text.index("Likely label errors") < text.index("When to correct")
 
@@ -135,7 +135,7 @@ def test_abstaining_that_is_unproven_is_not_adopted_and_shares_delta():
     audit = nm.audit(predictions, true, corrector)
     assert audit.corrector(predictions).accepted.all()
     assert "is not adopted" in " ".join(str(audit).split())
-    assert audit.selection.rankings.claims == 2
+    assert [test.share for test in audit.selection.rankings.tests] == [0.5]
 
 
 def test_bare_labels_are_corrected_by_rules_over_the_context():
@@ -151,7 +151,8 @@ def test_bare_labels_are_corrected_by_rules_over_the_context():
 def test_a_few_rows_prove_nothing(rows):
     audit = nm.audit(*classifier(rows))
     assert audit.to_dict()["verdict"] == "unproven"
-    assert "No target can be certified" in str(audit)
+    assert ("No target can be certified" in str(audit)) == (rows < 20)
+    assert not any(audit.abstention[target].certified for target in (0.95, 0.99))
     assert ("too few labelled rows" in str(audit)) == (rows < 20)
 
 

@@ -108,7 +108,7 @@ def test_harm_is_seen_said_once_and_changes_nothing():
     with warnings.catch_warnings(action="error"):
         outcome = corrector(predictions)
     assert (len(said), corrector.verdict, set(outcome.status)) == (1, "harms", {"kept"})
-    assert outcome.fired.any()
+    assert not outcome.fired.any(), "the model is never wrong, so no row is suspect"
     forced = nm.Corrector(Column(), Flip(), require_proof=False).fit(predictions, truth)
     assert "repaired" in forced(predictions).status
 
@@ -157,11 +157,10 @@ def test_with_no_reasoner_fired_rows_abstain():
         assert 0.15 < outcome.fired.mean() < 0.25
 
 
-def test_a_refused_certificate_accepts_nothing_and_names_the_rows():
+def test_a_refused_certificate_accepts_nothing_and_says_what_would_help():
     predictions, truth = simulated(0, np.ones_like)
-    with pytest.warns(
-        NeurometaWarning, match=r"2,995 independent accepted rows.*at least 5,\d00 labelled"
-    ):
+    advice = r"2,995 independent accepted rows.*10 times the labels, about 0%, 0% and [1-9]\d%"
+    with pytest.warns(NeurometaWarning, match=advice):
         corrector = nm.Corrector(min_precision=0.999).fit(predictions, truth)
     assert not corrector.certified
     assert not corrector(predictions).accepted.any()

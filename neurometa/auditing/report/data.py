@@ -50,6 +50,9 @@ def _certificate(certificate: Certificate) -> dict[str, Any]:
     facts = {"certified": certificate.certified, "message": str(certificate), **asdict(certificate)}
     # The cut is −inf if every row is accepted, which JSON cannot tell from there being none.
     del facts["cut"]
+    by_class = certificate.by_class or {}
+    facts["by_class"] = [{"class": label, **_certificate(c)} for label, c in by_class.items()]
+    facts["outlook"] = [{"times": n, "coverage": c} for n, c in (certificate.outlook or {}).items()]
     return (
         facts if certificate.certified else facts | {"precision": Undefined("no row is accepted")}
     )

@@ -75,17 +75,16 @@ def abstention(audit: Findings) -> Section:
         text = (
             f"{level(certified[-1])} precision can be certified, accepting {coverage} of the rows."
         )
-    higher = [t for t, o in options.items() if t > max(certified, default=0) and o.more_rows > 0]
-    if higher:
-        more = several(options[higher[0]].more_rows, "more labelled row")
-        text += f" Certifying {level(higher[0])} would take {more} at the least."
+    higher = [t for t in options if t > max(certified, default=0)]
+    if higher and (hoped := options[higher[0]].coverage_with_more) >= 0.01:
+        text += f" With five times the labels, {level(higher[0])} would accept about {hoped:.0%}."
     rows = [
         [
             level(target),
             percent(option.coverage),
             percent(option.precision),
             f"accepting {percent(option.certified_coverage)}" if option.certified else "no",
-            "" if option.certified else count(option.more_rows),
+            percent(option.coverage_with_more),
         ]
         for target, option in options.items()
     ]
@@ -94,16 +93,16 @@ def abstention(audit: Findings) -> Section:
         "expect to accept",
         "at precision",
         "certified",
-        "more rows, at least",
+        "with 5 times the labels",
     ]
     return Section(
         title,
         text,
         [Grid(columns, rows)],
-        "The least confident rows go to review. Thresholds are chosen on some rows and measured on "
-        f"the others. Each target is a claim of its own, at {level(1 - audit.comparison.delta)} "
-        "confidence; pass the one you need to the audit as min_precision. The rows needed assume "
-        "that the best threshold seen holds up, and it often takes several times as many.",
+        "The least confident rows go to review. What to expect is measured on other rows than set "
+        f"the threshold. Each target is a claim of its own, at {level(1 - audit.comparison.delta)} "
+        "confidence; pass the one you need to the audit as min_precision. The last column is an "
+        "estimate of what could then be certified.",
     )
 
 

@@ -44,12 +44,14 @@ def figures(audit: Findings) -> list[tuple[str, Cell]]:
 
 def notes(audit: Findings) -> list[str]:
     found = [_interval(audit), _origin(audit), _abstained(audit), str(audit.certificate or "")]
+    found.append(_unchecked(audit))
     return [note for note in found if note]
 
 
 def warnings(audit: Findings) -> list[str]:
     stale = getattr(audit.outcome.source, "stale", None)
     found = [rule_warning(audit), stale and f"The corrector was marked stale: {stale}."]
+    found += audit.caveats
     return [warning for warning in found if warning]
 
 
@@ -76,6 +78,21 @@ def rule_warning(audit: Findings) -> str | None:
         f"{several(len(rows), 'row')} ({percent(rows.mean())}): {names}. A repair cannot make "
         "those rows right. Correct the labels or the rules, or give the rules a `weight`."
     )
+
+
+def _unchecked(audit: Findings) -> str:
+    """The assumptions that no rows can bear out."""
+    predictions, truth = audit.all_rows
+    unit = "rows" if predictions.groups is None else "groups"
+    assumed = [
+        "new rows will be drawn as these were",
+        f"the {unit} are independent",
+        "the labels are true",
+        "the model, and any part of your own, was fitted on other rows",
+    ]
+    if any((codes < 0).any() for codes in truth.codes.values()):
+        assumed.append("a label's being missing says nothing of its row that the scores do not")
+    return f"Assumed, and not checked: {'; '.join(assumed)}."
 
 
 def _interval(audit: Findings) -> str | None:

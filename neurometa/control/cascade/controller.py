@@ -24,7 +24,6 @@ from neurometa.files import archive
 from neurometa.proof.certificate import Certificate, certified_rows
 from neurometa.proof.metrics import RowMetric, parse_metric
 from neurometa.proof.trial import Answers, Terms, Trial
-from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
 
 _MOST_MODES = range(1, 9)
@@ -130,9 +129,10 @@ class Controller:
             fit = replace(
                 fit, router=replace(router, fuses_confidence=True), routes=self._routes(fit)
             )
-            used = Answers(
-                _answers(fit, trial, trial.tuning_rows, inputs, tuning, replies),
-                _answers(fit, trial, trial.held_out_rows, inputs, testing, tested),
+            # Unlabelled rows are answered too: they show whether the others are a fair sample.
+            used = Answers._make(
+                _answers(fit, take(inputs, rows), recording[rows].replies(modes, metric))
+                for rows in (trial.tuning_rows, trial.held_out_rows)
             )
             fit = replace(
                 fit, certificate=trial.conclude(fit.report.comparison, used, used).certificate
@@ -276,15 +276,11 @@ class Controller:
         return checked_modes(self.modes), metric
 
 
-def _answers(
-    fit: Fit, trial: Trial, part: Array, inputs: Any, scored: Array, replies: Replies
-) -> Outcome:
-    """What calls would answer on one part of a trial, replayed on those rows that are `scored`."""
-    outcome = replies.outcomes[fit.baselines.rivals[0]]
+def _answers(fit: Fit, inputs: Any, replies: Replies) -> Outcome:
+    """What calls would answer, replayed."""
     if fit.routes:
-        outcome = fit.router.run(take(inputs, scored), fit.level, replay=replies.replay)
-    unanswered = Outcome.unchanged(trial.predictions[part]).abstaining(np.ones(len(part), bool))
-    return unanswered.patched(np.searchsorted(part, scored), outcome)
+        return fit.router.run(inputs, fit.level, replay=replies.replay)
+    return replies.outcomes[fit.baselines.rivals[0]]
 
 
 def _learn(

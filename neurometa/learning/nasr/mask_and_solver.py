@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from neurometa.core.contracts import name_of, require_fitted
 from neurometa.core.evidence import grounding_of
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.slots import Logits
@@ -28,6 +29,7 @@ from neurometa.support.isolation import with_gradients
 _LEAST_PROBABILITY = 1e-9
 
 
+@remembers_rows
 @dataclass
 class Learned(ABC):
     """A transformer over the slots, trained on corrupted readings of the true labellings.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from neurometa.core.contracts import checked_slot_scores, fitted_copy, require_fitted
 from neurometa.core.explanation import Note
+from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import ABSTAINED, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
@@ -26,6 +27,7 @@ _ROW_REWARD = 10.0
 _SAMPLES = 4
 
 
+@remembers_rows
 @dataclass
 class NASR:
     """A reasoner that changes only the slots that a mask doubts (Cornelio et al. 2023).
