@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,20 @@ class Scenes:
                 starts = np.r_[0, np.cumsum(self.sizes[some])]
                 shifts = np.repeat(self.starts[some] - starts[:-1], self.sizes[some])
                 yield self.sequence[np.arange(starts[-1]) + shifts], starts
+
+
+class Segments(NamedTuple):
+    """The longest runs of one label within a scene: where each starts and stops, and its label."""
+
+    starts: Array
+    stops: Array
+    labels: Array
+
+    @classmethod
+    def of(cls, labels: Array, scene: Array) -> "Segments":
+        is_new = (labels[1:] != labels[:-1]) | (scene[1:] != scene[:-1])
+        starts = np.flatnonzero(np.r_[True, is_new])
+        return cls(starts, np.r_[starts[1:], len(labels)], labels[starts])
 
 
 def checked_scenes(scenes: Any, order: Any, groups: Array | None, rows: int) -> dict[str, Any]:

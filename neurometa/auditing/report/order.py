@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from neurometa.auditing.findings import Findings
-from neurometa.auditing.report import by_class, data, on_correction, on_errors, overview
+from neurometa.auditing.report import by_class, data, on_correction, on_errors, on_scenes, overview
 from neurometa.auditing.report.page import Report, Section
 
 Topic: TypeAlias = Callable[[Findings], Iterable[Section | None]]
 
-_CORRECTING: list[Topic] = [on_correction.sections]
+_CORRECTING: list[Topic] = [on_scenes.sections, on_correction.sections]
 _ABSTAINING: list[Topic] = [on_errors.sections]
 _BY_CLASS: list[Topic] = [by_class.sections]
 _TO_LOOK_AT: list[Topic] = [on_errors.mistakes]

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
 from neurometa.auditing.report.charts import Chart
+from neurometa.auditing.report.drawings import Pictures, Timelines
 from neurometa.support.atomic import PathLike, atomic_write
 from neurometa.support.results import Undefined, plain
 
@@ -93,7 +94,7 @@ class Section:
 
     title: str
     text: str
-    blocks: Sequence[Grid | Chart | Gallery] = ()
+    blocks: Sequence[Grid | Chart | Gallery | Timelines | Pictures] = ()
     help: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
 
@@ -121,7 +122,7 @@ class Report:
         for section in self.sections:
             lines += ["", _printable(section.title), *_wrapped(section.text, "  ")]
             for block in section.blocks:
-                if not isinstance(block, Chart) and block.in_text:
+                if isinstance(block, Grid | Gallery) and block.in_text:
                     lines += block.text_lines()
         return "\n".join(lines)
 

@@ -15,9 +15,18 @@ _CHANNELS = (1, 3, 4)
 
 
 def thumbnail(images: Any, row: int) -> str | None:
+    return None if images is None else data_url(picture_of(images, row), _LARGEST, "PNG")
+
+
+def data_url(picture: Any, largest: tuple[int, int], kind: str) -> str:
+    small, encoded = picture.convert("RGB") if kind == "JPEG" else picture.copy(), io.BytesIO()
+    small.thumbnail(largest)
+    small.save(encoded, kind)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def picture_of(images: Any, row: int) -> Any:
     """From a file, a PIL image, an array, a tensor, or a dataset's (image, label) pair."""
-    if images is None:
-        return None
     from PIL import Image
 
     source = images[row]
@@ -33,10 +42,7 @@ def thumbnail(images: Any, row: int) -> str | None:
         picture = source.convert("RGB")
     else:
         picture = Image.fromarray(_pixels(to_numpy(source, "the images"), row))
-    picture.thumbnail(_LARGEST)
-    encoded = io.BytesIO()
-    picture.save(encoded, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return picture
 
 
 def _pixels(array: Array, row: int) -> Array:
