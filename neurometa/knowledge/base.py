@@ -73,7 +73,13 @@ class Knowledge(Declarations):
 
     def save(self, path: PathLike) -> None:
         """Write one TOML file, with the tables and the hierarchy inside it."""
-        import tomli_w
+        text = self.to_toml()
+        with atomic_write(path) as file:
+            file.write(text.encode())
+
+    def to_toml(self) -> str:
+        """The text that `save` writes."""
+        from neurometa.knowledge.toml_text import toml_text
 
         for rule in self.rules.values():
             if callable(rule.source):
@@ -81,8 +87,12 @@ class Knowledge(Declarations):
                     f"Rule {rule.name!r} is a Python function, which TOML cannot hold."
                 )
         document = {key: value for key, value in self.to_dict().items() if value}
-        with atomic_write(path) as file:
-            tomli_w.dump(_with_text_keys(document), file)
+        plain = {
+            name: spec["rule"]
+            for name, spec in document.get("rules", {}).items()
+            if [*spec] == ["rule"]
+        }
+        return toml_text(document | {"rules": document.get("rules", {}) | plain})
 
     def _check_rules(self) -> None:
         """Find every fault that can be found before the predictions are seen."""
@@ -110,11 +120,5 @@ class Knowledge(Declarations):
         return f"Knowledge(heads={list(self.heads)}, rules={list(self.rules)})"
 
     def __str__(self) -> str:
-        lines = [f"{name}: {rule.source}" for name, rule in self.rules.items()]
+        lines = [f"{name}: {rule}" for name, rule in self.rules.items()]
         return "\n".join([repr(self), *lines])
-
-
-def _with_text_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value

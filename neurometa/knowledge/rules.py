@@ -11,7 +11,7 @@ from neurometa.knowledge.heads import ClassValue
 from neurometa.support.delimited import read_table
 from neurometa.support.spelling import plain_value
 
-_KEYS = ("rule", "smt", "weight", "action")
+_KEYS = ("rule", "smt", "weight", "action", "support", "break_chance")
 _ACTIONS = ("repair", "flag")
 
 
@@ -20,7 +20,8 @@ class Rule:
     """Text in the rule language, SMT-LIB text, or a Python predicate.
 
     A rule with a `weight` is soft: breaking it multiplies a labelling's probability by
-    exp(−weight). A row that breaks a rule whose `action` is "flag" abstains.
+    exp(−weight). A row that breaks a rule whose `action` is "flag" abstains. `support` and
+    `break_chance` record what labelled rows said of a suggested rule, and change no answer.
     """
 
     name: str
@@ -28,6 +29,8 @@ class Rule:
     is_smt: bool = False
     weight: float | None = None
     action: Literal["repair", "flag"] = "repair"
+    support: int | None = None
+    break_chance: float | None = None
 
     @classmethod
     def from_spec(cls, name: str, spec: Any) -> "Rule":
@@ -50,7 +53,12 @@ class Rule:
             if action == "flag":
                 raise RuleError(f"Rule {name!r} only flags, so a weight would have no effect.")
             weight = float(weight)
-        return cls(name, source, "smt" in entry, weight, action)
+        support, chance = entry.get("support"), entry.get("break_chance")
+        if not (support is None or (isinstance(support, int) and support >= 0)):
+            raise RuleError(f"The support of rule {name!r} must be a count, not {support!r}.")
+        if not (chance is None or (isinstance(chance, int | float) and 0 <= chance <= 1)):
+            raise RuleError(f"The break_chance of rule {name!r} must be from 0 to 1.")
+        return cls(name, source, "smt" in entry, weight, action, support, chance)
 
     def to_spec(self) -> dict[str, Any]:
         """The entry under `[rules]` that declares this rule."""
@@ -59,7 +67,13 @@ class Rule:
             spec["weight"] = self.weight
         if self.action != "repair":
             spec["action"] = self.action
-        return spec
+        found = {"support": self.support, "break_chance": self.break_chance}
+        return spec | {key: value for key, value in found.items() if value is not None}
+
+    def __str__(self) -> str:
+        facts = [f"{key} {value}" for key, value in list(self.to_spec().items())[1:]]
+        is_suggested = self.support is not None or self.break_chance is not None
+        return f"{self.source}  ({', '.join(facts)})" if is_suggested else str(self.source)
 
     @property
     def is_hard(self) -> bool:
