@@ -105,6 +105,10 @@ class Scores(ABC):
         raise self._no_distribution()
 
     @abstractmethod
+    def tempered(self, temperature: float) -> "Scores":
+        """The same own labels, with the log-probabilities divided by a temperature."""
+
+    @abstractmethod
     def answering(self, codes: Array, confidence: Array, posterior: Array | None) -> "Scores":
         """Scores whose own labels are a reasoner's answer, for the next reasoner to work on."""
 

@@ -60,6 +60,12 @@ class Labels(Scores):
         # Not through logarithms, so that a stated 0.9 comes back as 0.9.
         return np.asarray(flat(self.values).prod(axis=1, dtype=np.float64))
 
+    def tempered(self, temperature: float) -> Scores:
+        """Bare labels thereby gain a confidence."""
+        logs = self.log_probs() / temperature
+        confidence = 1 / np.exp(logs - logs.max(axis=-1, keepdims=True)).sum(axis=-1)
+        return Labels(self.head, self.codes, read_only(confidence))
+
     def answering(self, codes: Array, confidence: Array, posterior: Array | None) -> Scores:
         if self.values is None:
             return Labels(self.head, read_only(codes), None)

@@ -76,6 +76,13 @@ class Distribution(Scores):
             values = self.values.reshape(*codes.shape, -1)
             normalise(values, codes, self.has_logits, table, first_column)
 
+    def tempered(self, temperature: float) -> Scores:
+        with np.errstate(over="ignore"):  # A logit masked with the lowest float becomes −inf.
+            logits = self.log_probs() / temperature
+        if self.head.attributes:
+            logits = logits[..., 1] - logits[..., 0] + Logits._thresholds(self.head)
+        return Logits(self.head, self.codes, read_only(logits))
+
     def answering(self, codes: Array, confidence: Array, posterior: Array | None) -> Scores:
         head, probs = self.head, np.exp(self.log_probs())
         if posterior is not None:
