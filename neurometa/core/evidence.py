@@ -9,15 +9,23 @@ from neurometa.core.predictions import Predictions
 from neurometa.core.scenes import Scenes
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
+from neurometa.knowledge.compiler.translation import compile_paths
+from neurometa.knowledge.given import Digits
 from neurometa.knowledge.grounding import PRESENT, SOFT, Grounding, ground
-from neurometa.knowledge.heads import MISSING
+from neurometa.knowledge.heads import MISSING, Head
 from neurometa.knowledge.scenes.clauses import Pairs
-from neurometa.knowledge.syntax.mentions import completed, is_unbounded
+from neurometa.knowledge.syntax.mentions import completed, is_unbounded, warn_of_unlisted
+from neurometa.knowledge.syntax.uses import as_listed, is_only_a_number
 from neurometa.support.arrays import Array, flat
 
+_DIGIT_CELLS = 200_000
 
-def grounding_of(predictions: Predictions) -> Grounding:
-    """The predictions' knowledge, on their heads."""
+
+def grounding_of(predictions: Predictions, *, as_seen: bool = False) -> Grounding:
+    """The predictions' knowledge, on their heads.
+
+    With `as_seen`, each value of a given head is a class, though new ones then compile anew.
+    """
     knowledge = predictions.knowledge
     if knowledge is None:
         raise InputError("These predictions have no knowledge: pass `knowledge=` when making them.")
@@ -27,13 +35,50 @@ def grounding_of(predictions: Predictions) -> Grounding:
     for name, head in sorted(predictions.all_heads.items()):
         if head.inferred and (head.kind == "given" or predictions.scores(name).has_open_classes):
             open_heads.add(name)
-        heads.append(completed(head, knowledge) if head.inferred and head.kind == "given" else head)
+        if head.inferred and head.kind == "given":
+            warn_of_unlisted(head, knowledge)
+            heads.append(completed(head, knowledge) if as_seen else _steady(head, knowledge))
+        else:
+            heads.append(head)
     unbounded = tuple(
         name
         for name in sorted(open_heads & predictions.given.keys())
         if is_unbounded(name, knowledge) and (predictions.codes(name) == MISSING).any()
     )
+    if any(isinstance(head, Digits) for head in heads):
+        if grounding := _in_digits(knowledge, tuple(heads), frozenset(open_heads), unbounded):
+            return grounding
+        seen = predictions.all_heads
+        heads = [completed(seen[h.name], knowledge) if isinstance(h, Digits) else h for h in heads]
     return ground(knowledge, tuple(heads), frozenset(open_heads), unbounded)
+
+
+def _steady(head: Head, knowledge: Knowledge) -> Head:
+    """A given head without classes, in a form that other rows' values change the least."""
+    if listed := as_listed(knowledge, head.name, head.shape):
+        return listed
+    is_number = is_only_a_number(knowledge, head.name, head.shape)
+    return (Digits.holding(head) if is_number else None) or completed(head, knowledge)
+
+
+@lru_cache(maxsize=64)
+def _in_digits(
+    knowledge: Knowledge,
+    heads: tuple[Head, ...],
+    open_heads: frozenset[str],
+    unbounded: tuple[str, ...],
+) -> Grounding | None:
+    """None unless the rules compile small for every number, as sums do and products do not."""
+    try:
+        grounding = Grounding(knowledge, heads, open_heads, unbounded)
+    except InputError:  # if the rule is at fault, it is again with a class for each value
+        return None
+    layout = grounding.layout
+    for component in grounding.components(grounding.conditions):
+        has_digits = any(isinstance(layout.owners[slot], Digits) for slot in component.given)
+        if has_digits and not compile_paths(component.conditions, layout, _DIGIT_CELLS):
+            return None
+    return grounding
 
 
 @lru_cache(maxsize=64)

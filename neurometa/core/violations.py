@@ -75,26 +75,31 @@ def flagged(predictions: Predictions) -> Array:
     return np.asarray(np.any([marks, *(faults[name] for name in grounding.across.flags)], axis=0))
 
 
-def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: float) -> list[int]:
-    """For one row, scored slots whose labels cannot all stand, none of which can be spared.
+def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: float) -> Array:
+    """Marks in each row scored slots whose labels cannot all stand, none of which can be spared.
 
-    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain. If that takes
-    more than about `seconds`, none are returned.
+    Slots are let off in order of rising `doubt`, so the doubtful ones tend to remain. If a solver
+    takes more than about `seconds` over that, none are marked.
     """
     deadline = time.monotonic() + seconds
+    marks, is_open = np.zeros(assignment.shape, dtype=bool), np.ones(len(assignment), dtype=bool)
     for component in grounding.components(grounding.hard + grounding.flags):
-        codes = assignment[None].copy()
-        if component.holds(codes)[0]:
+        rows = np.flatnonzero(is_open)
+        rows = rows[~component.holds(assignment[rows])]
+        if not len(rows):
             continue
         oracle = None if component.whole else component.oracle(component.slots.tolist())
-        for slot in component.scored[np.argsort(doubt[component.scored], kind="stable")]:
+        codes, scored, each = assignment[rows], component.scored, np.arange(len(rows))
+        for slots in scored[np.argsort(doubt[np.ix_(rows, scored)], axis=1, kind="stable")].T:
             if oracle and time.monotonic() > deadline:
-                return []
-            codes[0, slot] = -1
-            if component.holds(codes, oracle=oracle)[0]:
-                codes[0, slot] = assignment[slot]
-        return list(component.scored[codes[0, component.scored] >= 0].tolist())
-    return []
+                return marks
+            codes[each, slots] = -1
+            is_needed = component.holds(codes, oracle=oracle)
+            codes[each, slots] = np.where(is_needed, assignment[rows, slots], -1)
+        marks[np.ix_(rows, scored)], is_open[rows] = codes[:, scored] >= 0, False
+        if not is_open.any():
+            break
+    return marks
 
 
 def _counts(grounding: Grounding, assignment: Array) -> Array:

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from neurometa.knowledge import algebra
-from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace
+from neurometa.knowledge.compiler.graphs import TooLargeError, Workspace
+from neurometa.knowledge.compiler.paths import Paths
 from neurometa.knowledge.compiler.projection import project
-from neurometa.knowledge.compiler.translation import QUICK_CELLS, compile_conditions
+from neurometa.knowledge.compiler.translation import QUICK_CELLS, compile_paths
 from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.layout import Layout
@@ -41,7 +42,7 @@ class Component:
     @cached_property
     def whole(self) -> Diagram | None:
         """The diagram over all the slots, or None if it is over the compile budget."""
-        return self._compiled and Diagram(self._compiled[0], self.layout)
+        return self._compiled and _diagram(self._compiled[0], self.layout)
 
     def observed(self, missing: tuple[int, ...] = ()) -> Diagram | None:
         """The diagram without the hidden slots and the `missing` given ones, if it is in budget."""
@@ -146,24 +147,30 @@ class Component:
     @cached_property
     def _small(self) -> Diagram | None:
         """The whole diagram if it comes at once, since finding that it is too large takes long."""
-        compiled = compile_conditions(self.conditions, self.layout, QUICK_CELLS)
-        return compiled and Diagram(compiled[0], self.layout)
+        compiled = compile_paths(self.conditions, self.layout, QUICK_CELLS)
+        return compiled and _diagram(compiled[0], self.layout)
 
     @cached_property
-    def _compiled(self) -> tuple[Graph, Workspace] | None:
-        return compile_conditions(self.conditions, self.layout)
+    def _compiled(self) -> tuple[Paths, Workspace] | None:
+        return compile_paths(self.conditions, self.layout)
 
     def _projected(self, missing: tuple[int, ...]) -> Diagram | None:
         if self._compiled is None:
             return None
-        graph, space = self._compiled
+        paths, space = self._compiled
         space = Workspace(list(space.rank), space.sizes, space.max_cells)
         unique = set(self.unique.tolist())
         try:
-            graph = project(graph, {*self.hidden.tolist(), *missing} - unique, space)
-            return Diagram(project(graph, unique, space, unique=True), self.layout)
+            paths = project(paths, {*self.hidden.tolist(), *missing} - unique, space)
+            return _diagram(project(paths, unique, space, unique=True), self.layout)
         except TooLargeError:
             return None
+
+
+def _diagram(paths: Paths, layout: Layout) -> Diagram:
+    diagram = Diagram.__new__(Diagram)
+    diagram._lay_out(paths.layers, paths.is_empty, layout)  # type: ignore[arg-type]
+    return diagram
 
 
 def independent_components(rules: Iterable[tuple[str, Expr]], layout: Layout) -> list[Component]:

@@ -1,5 +1,6 @@
 """Running pieces of work through joblib, with a progress bar when it takes long."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -16,10 +17,14 @@ def run_jobs(
     progress: bool | None,
 ) -> list[Result]:
     """The results in order. With `n_jobs=None`, joblib's active configuration decides."""
-    from joblib import Parallel, delayed
     from tqdm import tqdm
 
-    results = Parallel(n_jobs, return_as="generator")(delayed(work)(*job) for job in jobs)
+    results = (work(*job) for job in jobs)
+    # Importing joblib costs as much as 100,000 rows, and until then it can have no configuration.
+    if n_jobs is not None or "joblib" in sys.modules:
+        from joblib import Parallel, delayed
+
+        results = Parallel(n_jobs, return_as="generator")(delayed(work)(*job) for job in jobs)
     hidden = None if progress is None else not progress
     delay = 0 if progress else _QUIET_SECONDS
     return list(tqdm(results, total=count, unit="chunk", disable=hidden, delay=delay, leave=False))

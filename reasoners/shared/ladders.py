@@ -1,5 +1,6 @@
 """The answers open to `BackOff`: for each slot, its label and then ever wider ancestors."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +76,6 @@ class Ladders:
     def mass_outside(self) -> Array:
         """(slots, rungs) probabilities, under the scores, of the classes outside each rung."""
         head = self.scores.head
-        outside = ~self._covers
         result = np.empty(self.rungs.shape)
         for rows in chunks(len(self.scores.codes), head.size * len(head.classes), cells=1 << 22):
             probs = np.exp(self.scores.take(rows).log_probs()).reshape(-1, len(head.classes))
@@ -83,7 +83,10 @@ class Ladders:
             rungs = self.rungs[slots]
             for code in np.unique(rungs[:, 0]):
                 same = np.flatnonzero(rungs[:, 0] == code)
-                result[slots][same] = np.einsum("sk,rk->sr", probs[same], outside[rungs[same[0]]])
+                outside = np.ones((rungs.shape[1], len(head.classes)), dtype=bool)
+                for rung, node in enumerate(rungs[same[0]].tolist()):
+                    outside[rung, self._covered(node)] = False
+                result[slots][same] = np.einsum("sk,rk->sr", probs[same], outside)
         return result
 
     def marks(self, truth: Truth, believed: Array) -> tuple[Array, Array]:
@@ -93,14 +96,18 @@ class Ladders:
         would count only the safe answers on such rows. The share is that seen where the truth is
         exact and below the same ancestor, and with few such rows, what the model `believed`.
         """
-        name, is_a = self.scores.head.name, self.hierarchy.is_a
+        name, count = self.scores.head.name, len(self.scores.head.classes)
         codes = truth.of_head(name).ravel()
         is_known = codes >= 0
-        right = 1.0 * self._covers[self.rungs, np.maximum(codes, 0)[:, None]]
+        right = 1.0 * np.isin(self.rungs * count + np.maximum(codes, 0)[:, None], self._covers)
         vague = truth.general.get(name, np.array([])).ravel()
+        places = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            places[node].append(at)
         for true in set(vague.tolist()) - {None}:
-            is_above = np.array([is_a(true, node) for node in self.nodes])
-            is_within = np.array([is_a(node, true) for node in self.nodes])
+            is_above, is_within = np.zeros((2, len(self.nodes)), dtype=bool)
+            is_above[[at for n in self.hierarchy.ancestors(true) for at in places[n]]] = True
+            is_within[self._within.get(self.hierarchy.node(true), [])] = True
             exact = (codes >= 0) & is_within[np.maximum(codes, 0)]
             hits, seen = (self._totals(each, exact) for each in (right, self.exists))
             slots = vague == true
@@ -174,14 +181,28 @@ class Ladders:
         return np.array([(total - self.hierarchy.size(n)) / max(total - 1, 1) for n in self.nodes])
 
     @cached_property
+    def _within(self) -> dict[ClassValue, list[int]]:
+        """For each node of the hierarchy, the positions in `nodes` of those at or below it."""
+        within = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            for ancestor in self.hierarchy.ancestors(node):
+                within[ancestor].append(at)
+        return within
+
+    @cached_property
     def _covers(self) -> Array:
-        """(nodes, classes): whether answering the node is right when the truth is the class."""
+        """In order, `node × classes + class` wherever the node is right if the class is true."""
         count = len(self.scores.head.classes)
-        covers = np.eye(len(self.nodes), count, dtype=bool)
-        place = {node: at for at, node in enumerate(self.nodes) if at >= count}
-        for code, value in enumerate(self.nodes[:count]):
-            covers[[place[n] for n in self.hierarchy.ancestors(value) if n in place], code] = True
-        return covers
+        pairs = [code * count + code for code in range(count)]
+        for at, node in enumerate(self.nodes[count:], count):
+            pairs += [at * count + code for code in self._within[node] if code < count]
+        return np.array(pairs, dtype=np.int64)
+
+    def _covered(self, node: int) -> Array:
+        """The classes for which a node is right."""
+        count = len(self.scores.head.classes)
+        first, last = np.searchsorted(self._covers, [node * count, (node + 1) * count])
+        return np.asarray(self._covers[first:last] % count)
 
 
 def _shrunk(events: Array, rows: Array, pooled: Array | float) -> Array:

@@ -1,6 +1,6 @@
 """Functions of slots as layered graphs, and the two operations that build all others."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,15 +38,17 @@ class Workspace:
     def __init__(self, order: Sequence[int], sizes: Array, max_cells: int) -> None:
         self.rank: Mapping[int, int] = {slot: at for at, slot in enumerate(order)}
         self.sizes, self.max_cells = sizes, max_cells
+        self._cells = 0
         self._work_left = max(max_cells * _WORK_PER_CELL, 100_000 * _LAYER_OVERHEAD)
 
     def ordered(self, slots: Sequence[int] | frozenset[int]) -> list[int]:
         return sorted(slots, key=self.rank.__getitem__)
 
-    def admit(self, tables: Sequence[Array], cells: int) -> None:
-        """Call this before making the next layer of a graph."""
+    def admit(self, made: Sized, cells: int) -> None:
+        """Call this before making a graph's next layer, with those that it has."""
+        self._cells = cells + (self._cells if len(made) else 0)
         self._work_left -= cells + _LAYER_OVERHEAD
-        if self._work_left < 0 or cells + sum(table.size for table in tables) > self.max_cells:
+        if self._work_left < 0 or self._cells > self.max_cells:
             raise TooLargeError
 
 
@@ -85,6 +87,14 @@ def reduced(slots: Sequence[int], tables: Sequence[Array], values: Array) -> Gra
         _, first, merged = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
         kept.append(rows[first])
     return Graph(tuple(slots), tuple(reversed(kept)), values)
+
+
+def live_nodes(graph: Graph) -> list[Array]:
+    """For each layer and for the ends, the nodes from which a true end can be reached."""
+    alive = [graph.values != 0]
+    for table in reversed(graph.tables):
+        alive.append(alive[-1][table].any(axis=1))
+    return alive[::-1]
 
 
 def numbered(keys: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurometa.knowledge import algebra
 from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace, numbered, reduced
-from neurometa.knowledge.expressions import AllDifferent, Linear, OneOf, integer_type
+from neurometa.knowledge.expressions import AllDifferent, Linear, integer_type
 from neurometa.support.arrays import Array
 
 _DEAD = -1
@@ -78,31 +78,6 @@ def all_different(expr: AllDifferent, space: Workspace) -> Graph:
         )
 
     return _scan(slots, np.zeros(1, dtype), step, lambda taken: taken != _DEAD, space)
-
-
-def one_of(expr: OneOf, space: Workspace) -> Graph:
-    """A trie of the rows."""
-    columns = {min(arg.slots): column for arg, column in zip(expr.args, expr.rows.T, strict=True)}
-    slots = space.ordered(expr.slots)
-    prefixes, width = np.zeros(len(expr.rows), dtype=np.int64), 1
-    tables: list[Array] = []
-    for slot in slots:
-        size = int(space.sizes[slot])
-        space.admit(tables, width * size)
-        distinct, prefixes = numbered(prefixes * size + columns[slot])
-        table = np.full(width * size, len(distinct))
-        table[distinct] = np.arange(len(distinct))
-        tables.append(table.reshape(width, size))
-        width = len(distinct) + 1
-    return _reachable(slots, tables, np.arange(width) < width - 1)
-
-
-def _reachable(slots: Sequence[int], tables: Sequence[Array], values: Array) -> Graph:
-    nodes, kept = np.zeros(1, dtype=np.int64), []
-    for table in tables:
-        nodes, renumbered = numbered(table[nodes])
-        kept.append(renumbered)
-    return reduced(slots, kept, values[nodes])
 
 
 def _terms(expr: Linear, space: Workspace) -> tuple[list[int], list[Array]]:

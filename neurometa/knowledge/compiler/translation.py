@@ -2,37 +2,108 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
+from neurometa.knowledge import algebra
 from neurometa.knowledge import expressions as x
-from neurometa.knowledge.compiler import scans
-from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace, combine
+from neurometa.knowledge.accepts import Accepts
+from neurometa.knowledge.compiler import paths, scans
+from neurometa.knowledge.compiler.graphs import (
+    Graph,
+    TooLargeError,
+    Workspace,
+    combine,
+    numbered,
+    reduced,
+)
 from neurometa.knowledge.compiler.ordering import candidates
 from neurometa.knowledge.layout import Layout
 from neurometa.support.arrays import Array
 
 MAX_CELLS = 2_000_000
-"""The compile budget: nodes times classes, summed over the layers of any one graph."""
+"""The compile budget: nodes times classes, summed over the layers of any one graph.
+
+Of a table or a taxonomy that every row must obey, only the edges that exist count.
+"""
 QUICK_CELLS = 30_000
 # A foreign rule is compiled by asking it about every labelling.
 _MAX_PYTHON_CALLS = 100_000
 _MAX_Z3_CALLS = 1_000
+
+Compiled = TypeVar("Compiled")
 
 
 def compile_conditions(
     conditions: Sequence[x.Expr], layout: Layout, max_cells: int = MAX_CELLS
 ) -> tuple[Graph, Workspace] | None:
     """The graph of all the conditions together, or None if no order keeps it within the budget."""
+    return _in_some_order(partial(_conjunction, conditions), conditions, layout, max_cells)
+
+
+def compile_paths(
+    conditions: Sequence[x.Expr], layout: Layout, max_cells: int = MAX_CELLS
+) -> tuple[paths.Paths, Workspace] | None:
+    """As `compile_conditions`, but only the valid paths, so that wide relations fit too."""
+    wide = {
+        each: relation
+        for each in conditions
+        if math.prod(layout.sizes[list(each.slots)].tolist()) > QUICK_CELLS
+        and (relation := paths.relation_of(each, MAX_CELLS))
+    }
+    # A table takes no longer to compile than it took to read.
+    max_cells += 2 * sum(relation.rows.size for relation in wide.values())
+
+    def joined(space: Workspace) -> paths.Paths:
+        parts = [paths.trie(relation, space) for relation in wide.values()]
+        if len(wide) < len(conditions) or not wide:
+            others = [each for each in conditions if each not in wide]
+            parts.append(paths.paths_of(_conjunction(others, space)))
+        return reduce(partial(paths.both, space=space), parts)
+
+    return _in_some_order(joined, conditions, layout, max_cells)
+
+
+def _in_some_order(
+    build: Callable[[Workspace], Compiled],
+    conditions: Sequence[x.Expr],
+    layout: Layout,
+    max_cells: int,
+) -> tuple[Compiled, Workspace] | None:
     orders = candidates(conditions, layout)
     for budget in sorted({min(QUICK_CELLS, max_cells), max_cells}):
         for order in orders:
             try:
-                graph = _Translation(Workspace(order, layout.sizes, budget)).conjunction(conditions)
+                compiled = build(Workspace(order, layout.sizes, budget))
             except (TooLargeError, RecursionError):
                 continue
-            return graph, Workspace(order, layout.sizes, max_cells)
+            return compiled, Workspace(order, layout.sizes, max_cells)
     return None
+
+
+def _conjunction(conditions: Sequence[x.Expr], space: Workspace) -> Graph:
+    return _Translation(space).conjunction(conditions)
+
+
+def _run(automaton: Accepts, space: Workspace) -> Graph:
+    """Its own moves, if it reads a slot at each step and the order is the workspace's."""
+    slots: list[int] = []
+    tables: list[Array] = []
+    states = np.zeros(1, dtype=np.intp)
+    for arg, moves in zip(automaton.args, automaton.moves, strict=True):
+        if arg.is_constant:
+            states = moves[states, arg.low]
+            continue
+        found = algebra.table_of(arg)
+        if found is None or (slots and space.rank[found[0]] <= space.rank[slots[-1]]):
+            raise TooLargeError
+        space.admit(tables, len(states) * len(found[1]))
+        states, table = numbered(moves[np.ix_(states, found[1])])
+        slots.append(found[0])
+        tables.append(table)
+    return reduced(slots, tables, automaton.is_final[states])
 
 
 class _Translation:
@@ -60,7 +131,9 @@ class _Translation:
             case x.AllDifferent():
                 return scans.all_different(expr, space)
             case x.OneOf():
-                return scans.one_of(expr, space)
+                return paths.graph_of(paths.trie(paths.listed(expr), space), space)
+            case Accepts():
+                return _run(expr, space)
             case x.And() | x.Or() | x.Sum():
                 return self._fold(expr.apply, expr.args)
             case x.Foreign(to_z3=to_z3):

@@ -12,9 +12,9 @@ import numpy as np
 
 from neurometa.knowledge import algebra
 from neurometa.knowledge import expressions as x
-from neurometa.knowledge.compiler.graphs import Graph, TooLargeError
-from neurometa.knowledge.compiler.projection import live_nodes
-from neurometa.knowledge.compiler.translation import compile_conditions
+from neurometa.knowledge.compiler.graphs import Graph, TooLargeError, Workspace, live_nodes
+from neurometa.knowledge.compiler.paths import Paths, listed, trie
+from neurometa.knowledge.compiler.translation import MAX_CELLS, compile_conditions
 from neurometa.knowledge.layout import Layout
 
 _MAX_CELLS = 30_000
@@ -133,6 +133,11 @@ class Clauses:
             ]
         else:
             compiled = compile_conditions([condition], self._layout, _MAX_CELLS)
+            if compiled is None and isinstance(condition, x.OneOf) and wanted:
+                rows = listed(condition)
+                return self._some_path(
+                    trie(rows, Workspace(rows.slots, self._layout.sizes, MAX_CELLS))
+                )
             if compiled is None:
                 raise TooLargeError
             graph = compiled[0]
@@ -163,6 +168,19 @@ class Clauses:
             nodes[0][0] = self._fresh()
             self.clauses.append([-nodes[0][0]])
         return nodes[0][0]
+
+    def _some_path(self, paths: Paths) -> int:
+        """As `_path`, with a variable for each edge in place of a clause for each missing one."""
+        nodes = [root := self._fresh()]
+        for layer in paths.layers:
+            targets = [self._fresh() for _ in range(layer.width)]
+            onward = [[-node] for node in nodes]
+            for source, code, target in zip(*(each.tolist() for each in layer[1:4]), strict=True):
+                onward[source].append(edge := self._fresh())
+                self.clauses += [[-edge, self.first[layer.slot] + code], [-edge, targets[target]]]
+            self.clauses += onward
+            nodes = targets
+        return root
 
     def _fresh(self) -> int:
         self.variables += 1

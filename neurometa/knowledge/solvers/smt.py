@@ -7,6 +7,7 @@ import numpy as np
 import z3
 
 from neurometa.knowledge import expressions as x
+from neurometa.knowledge.accepts import Accepts
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.deadlines import OutOfTimeError, supervised, time_left
 from neurometa.knowledge.solvers.oracle import Oracle, Query, Reading, Refusal
@@ -124,6 +125,11 @@ class Formulas:
                 return args[0] <= 0
             case x.AllDifferent():
                 return z3.Distinct(*args)
+            case Accepts(moves=moves, is_final=is_final):
+                state = self._integer(0)
+                for table, arg in zip(moves, args, strict=True):
+                    state = self._lookup(table.shape[1] * state + arg, table.ravel().tolist())
+                return self._lookup(state, is_final.astype(int).tolist())
             case x.OneOf(rows=rows):
                 return z3.Or(
                     *(

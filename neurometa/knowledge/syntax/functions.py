@@ -9,7 +9,7 @@ from neurometa.errors import InputError, RuleError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.hierarchy import Hierarchy
-from neurometa.knowledge.syntax import operators, values
+from neurometa.knowledge.syntax import operators, relations, values
 from neurometa.knowledge.syntax.patterns import full_match
 from neurometa.knowledge.syntax.table_rule import one_of_rows
 from neurometa.knowledge.syntax.values import Choice, Guarded, condition, describe, integer
@@ -105,11 +105,11 @@ class Functions:
             raise RuleError("`is_a` needs a hierarchy, and the knowledge has none.")
         below, above = _present(child), _present(ancestor)
         try:
-            related = values.pointwise(hierarchy.is_a, below.value, above.value)
+            related = relations.is_a(hierarchy, below.value, above.value)
         except InputError as error:
             raise RuleError(str(error)) from None
         return algebra.implies(
-            algebra.all_of([condition(below.guard), condition(above.guard)]), condition(related)
+            algebra.all_of([condition(below.guard), condition(above.guard)]), related
         )
 
     def table(self, slots: Any, rows: Any) -> Expr:

@@ -7,6 +7,7 @@ from typing import Any
 from neurometa.knowledge import algebra
 from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
+from neurometa.knowledge.given import Digits
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.rules import Rule
@@ -40,7 +41,8 @@ def scope_of(
     knowledge: Declarations, layout: Layout, open_heads: Collection[str]
 ) -> dict[str, Any]:
     """What each name stands for in a rule."""
-    return {**knowledge.constants, **knowledge.tables, **head_values(layout, open_heads)}
+    numbers = {n: h.numbers(layout) for n, h in layout.heads.items() if isinstance(h, Digits)}
+    return {**knowledge.constants, **knowledge.tables, **head_values(layout, open_heads), **numbers}
 
 
 def functions_for(knowledge: Declarations) -> Functions:

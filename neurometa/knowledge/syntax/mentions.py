@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +33,7 @@ def completed(head: Head, knowledge: Declarations) -> Head:
     So the classes, and with them the compiled rules, stay the same from batch to batch, and a
     missing value can be any that the rules know. A head that indexes a map has just its keys.
     """
-    keys, listed, compared, required = _mentions(knowledge, head.name)
-    _warn_of_unlisted(head, required)
+    keys, listed, compared, _ = _mentions(knowledge, head.name)
     # One name among a batch's numbers makes them all text.
     numbers = {value for value in compared if isinstance(value, int)}
     own = [_as_number(value) if whole(value) in numbers else value for value in head.classes]
@@ -55,15 +55,26 @@ def _as_number(value: Any) -> Any:
     return number if isinstance(value, str) and (number := whole(value)) is not None else value
 
 
-def _warn_of_unlisted(head: Head, required: list[Any]) -> None:
-    known = set(map(table_key, required))
-    if known and (unlisted := [each for each in head.classes if table_key(each) not in known]):
-        warnings.warn(
-            f"The table has no row for {', '.join(map(repr, unlisted[:5]))} of the given head "
-            f"{head.name!r}, so no label obeys its rule there. {suggest(unlisted[0], required)}",
-            NeurometaWarning,
-            stacklevel=2,
-        )
+def warn_of_unlisted(head: Head, knowledge: Declarations) -> None:
+    """Warn of the head's values that are missing from a table which every row must be in."""
+    known = _required_keys(knowledge, head.name)
+    unlisted = (each for each in head.classes if table_key(each) not in known)
+    if known and (shown := tuple(islice(unlisted, 5))):
+        warnings.warn(_unlisted(knowledge, head.name, shown), NeurometaWarning, stacklevel=2)
+
+
+@lru_cache(maxsize=256)
+def _required_keys(knowledge: Declarations, head: str) -> frozenset[str]:
+    return frozenset(map(table_key, _mentions(knowledge, head).required))
+
+
+@lru_cache(maxsize=256)
+def _unlisted(knowledge: Declarations, head: str, values: tuple[Any, ...]) -> str:
+    hint = suggest(values[0], _mentions(knowledge, head).required)
+    return (
+        f"The table has no row for {', '.join(map(repr, values))} of the given head {head!r}, "
+        f"so no label obeys its rule there. {hint}"
+    )
 
 
 def is_unbounded(head: str, knowledge: Declarations) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from neurometa.errors import RuleError, suggest
 from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
+from neurometa.knowledge.syntax.relations import among, are_two_slots
 from neurometa.knowledge.syntax.values import (
     Choice,
     Grid,
@@ -65,8 +66,13 @@ def at_most(left: Any, right: Any) -> Expr:
 def contains(container: Any, value: Any) -> Expr:
     if isinstance(value, Choice) and isinstance(container, list | Choice):
         lists = container.options if isinstance(container, Choice) else [container]
-        for item in {item for item in leaves(list(lists)) if isinstance(item, int | str)}:
+        named = {item for item in leaves(list(lists)) if isinstance(item, int | str)}
+        for item in named.difference(value.head.classes if value.head else ()):
             require_class(value, item)
+    if are_two_slots(container, value) and all(
+        map(_is_flat, [*container.options, [*value.options]])
+    ):
+        return among(container, iter, value)
     is_tabular = isinstance(container, Choice) or is_plain(container)
     if (
         is_tabular
@@ -130,6 +136,10 @@ def require_class(slot: Any, value: Any) -> None:
         raise RuleError(
             f"{value!r} is not a class of {slot.head.name!r}. {suggest(value, classes)}"
         )
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, int | str) for item in value)
 
 
 def _joined(left: Any, right: Any) -> str:

@@ -5,12 +5,17 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from neurometa.errors import LimitError, RuleError
 from neurometa.knowledge import algebra
+from neurometa.knowledge.accepts import Accepts
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.syntax.values import Choice
 
 MAX_STATES = 20_000
+# Unrolled, a pattern nests as deep as it has slots, and takes memory in their square.
+_MAX_UNROLLED = 100
 
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 
@@ -38,6 +43,8 @@ def full_match(pattern: str, texts: Sequence[Choice]) -> Expr:
     for text in texts:
         layers.append({s: [matcher.after(s, option) for option in text.options] for s in states})
         states = list(dict.fromkeys(s for targets in layers[-1].values() for s in targets if s))
+    if len(texts) > _MAX_UNROLLED:
+        return _as_one_node(texts, layers, {s: () in matcher.unfolded(s) for s in states})
     accepts: dict[State, Expr] = {s: algebra.constant(() in matcher.unfolded(s)) for s in states}
     for text, layer in zip(reversed(texts), reversed(layers), strict=True):
         accepts = {
@@ -51,6 +58,20 @@ def full_match(pattern: str, texts: Sequence[Choice]) -> Expr:
             for state, targets in layer.items()
         }
     return accepts[start]
+
+
+def _as_one_node(
+    texts: Sequence[Choice], layers: list[dict[State, list[State]]], ends: dict[State, bool]
+) -> Expr:
+    """The layers as tables of moves. Each gains a last state, from which nothing can match."""
+    moves = []
+    for text, layer, following in zip(texts, layers, [*layers[1:], ends], strict=True):
+        number, dead = {state: at for at, state in enumerate(following)}, len(following)
+        rows = [[number.get(target, dead) for target in targets] for targets in layer.values()]
+        moves.append(np.array([*rows, [dead] * len(text.options)], dtype=np.int32))
+    selectors = tuple(text.selector for text in texts)
+    run = Accepts(selectors, 0, 1, tuple(moves), np.array([*ends.values(), False]))
+    return run if run.slots else algebra.constant(run.evaluate(np.zeros((1, 0), dtype=int))[0])
 
 
 class _Matcher:
