@@ -24,5 +24,6 @@ from .integrations import collect as collect
 from .knowledge import Hierarchy as Hierarchy
 from .knowledge import Knowledge as Knowledge
 from .proof.metrics import Costs as Costs
+from .suggestion.suggest import suggest_rules as suggest_rules
 
 __version__: str

@@ -1,0 +1,1 @@
+"""Proposing readable knowledge from labelled rows. One file for each kind of rule."""
