@@ -1,7 +1,7 @@
 """The most probable labelling that obeys the rules."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -19,6 +19,7 @@ from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.reasoners.engines.reasons import reason_for
 from neurometa.reasoners.scenes.solver import SceneSolver
 from neurometa.reasoners.scenes.weights import fitted_scene_weights
+from neurometa.reasoners.shared.head_weights import fitted_head_weights, weighted
 from neurometa.reasoners.shared.soft_weights import fitted_weights
 from neurometa.support.arrays import Array, chunks, flat, to_numpy
 from neurometa.support.jobs import run_jobs
@@ -45,6 +46,8 @@ class MostProbable:
         n_jobs: Workers, as for joblib.
         progress: Whether long work shows a bar. By default, only on a terminal.
         fit_weights: Have `fit` learn the weights of the soft rules, as `weights_`.
+        fit_heads: Have `fit` learn how far to trust each head, as `head_weights_`: the factors on
+            their log-probabilities. With `fit_weights`, both are learned together.
         bound_work: Where there is no diagram, the most labellings of one row and component to try
             for `confidence_bound` and `min_mass`. More make both tighter, and 0 costs nothing.
     """
@@ -57,7 +60,9 @@ class MostProbable:
     n_jobs: int | None = None
     progress: bool | None = None
     fit_weights: bool = False
+    fit_heads: bool = False
     bound_work: int = 8
+    head_weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
     weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -75,33 +80,38 @@ class MostProbable:
             raise InputError(f"`bound_work` must be 0 or a count, not {self.bound_work!r}.")
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "MostProbable":
-        """Learn the weights of the soft rules if `fit_weights` is set. Otherwise do nothing."""
+        """Learn what `fit_weights` and `fit_heads` ask for. With neither, do nothing."""
+        if not (self.fit_weights or self.fit_heads):
+            return self
+        bound, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
         if self.fit_weights:
-            bound, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
             if self._is_across(bound):
                 self.weights_ = fitted_scene_weights(bound, truth, self._solver)
             else:
                 self.weights_ = fitted_weights(bound, truth)
+        if self.fit_heads:
+            found = fitted_head_weights(bound, truth, self._solver, self.fit_weights)
+            self.head_weights_, self.weights_ = found.heads, found.rules or self.weights_
         return self
 
     def repair(
         self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
     ) -> Outcome:
         """With `suspect`, only the marked slots may change, unless that leaves no solution."""
-        bound = predictions.with_knowledge(self.knowledge)
+        bound = self._weighted(predictions)
         masks = None if suspect is None else _masks(predictions, bound, suspect)
         if self._is_across(bound):
-            return self._scene_solver.repair(bound, masks)
+            return self._of(predictions, self._scene_solver.repair(bound, masks))
         solver = self._solver
         because = partial(reason_for, solver, bound, masks)
-        return self._outcomes(bound, solver.repair, masks, because)[0]
+        return self._of(predictions, self._outcomes(bound, solver.repair, masks, because)[0])
 
     def assess(self, predictions: Predictions) -> Outcome:
         """Keep the model's labels, but give their posterior and the hidden heads that fit them."""
-        bound = predictions.with_knowledge(self.knowledge)
+        bound = self._weighted(predictions)
         if self._is_across(bound):
-            return self._scene_solver.assess(bound)
-        return self._outcomes(bound, self._solver.assess)[0]
+            return self._of(predictions, self._scene_solver.assess(bound))
+        return self._of(predictions, self._outcomes(bound, self._solver.assess)[0])
 
     def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
         """The k best labellings, as k outcomes. A row that has no more is `infeasible`."""
@@ -112,13 +122,14 @@ class MostProbable:
                 f"`k_best` ranks each row's labellings, and rule {name!r} ties rows together. "
                 "Use `marginals` for a row's alternatives."
             )
-        bound = predictions.with_knowledge(self.knowledge)
-        outcomes = self._outcomes(bound, partial(self._solver.k_best, k=k))
+        bound = self._weighted(predictions)
+        ranked = self._outcomes(bound, partial(self._solver.k_best, k=k))
+        outcomes = [self._of(predictions, outcome) for outcome in ranked]
         return outcomes if len(bound) else outcomes * k
 
     def marginals(self, predictions: Predictions) -> dict[str, Array]:
         """Each slot's posterior, laid out as `predictions.probs`. NaN where there is no diagram."""
-        bound = predictions.with_knowledge(self.knowledge)
+        bound = self._weighted(predictions)
         if self._is_across(bound):
             return self._scene_solver.marginals(bound)
         heads = bound.heads
@@ -137,6 +148,16 @@ class MostProbable:
     @property
     def _scene_solver(self) -> SceneSolver:
         return SceneSolver(self._solver, self.n_jobs, self.progress)
+
+    def _weighted(self, predictions: Predictions) -> Predictions:
+        return weighted(predictions.with_knowledge(self.knowledge), self.head_weights_)
+
+    def _of(self, predictions: Predictions, outcome: Outcome) -> Outcome:
+        """An outcome of the weighted scores, as one of the model's own."""
+        if not self.head_weights_:
+            return outcome
+        own = predictions.with_knowledge(self.knowledge).with_heads(outcome.predictions.heads)
+        return replace(outcome, predictions=own)
 
     def _is_across(self, predictions: Predictions) -> bool:
         return bool(self.knowledge.scene_rules and len(predictions))
