@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurometa.support.arrays import Array
+from neurometa.support.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,15 @@ class Change:
     after: Any
     probability_before: float
     probability_after: float
+    edits: tuple[Edit, ...] = ()
+    """For a text head: the characters that were inserted, dropped or replaced."""
 
     def __str__(self) -> str:
-        text = f"{self.slot}: {self.before} → {self.after}"
-        if np.isnan(self.probability_after):
-            return text
-        return f"{text} ({_short(self.probability_before)} → {_short(self.probability_after)})"
+        show = repr if self.edits else str
+        text = f"{self.slot}: {show(self.before)} → {show(self.after)}"
+        if not np.isnan(self.probability_after):
+            text += f" ({_short(self.probability_before)} → {_short(self.probability_after)})"
+        return ", ".join([text, *map(str, self.edits)])
 
 
 @dataclass(frozen=True)

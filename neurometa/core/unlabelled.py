@@ -20,7 +20,8 @@ def is_mark(value: object) -> bool:
 
 def without_marks(head: Head, labels: Array) -> Array:
     """The labels, masked where they hold such a mark. A class is never one."""
-    if labels.dtype.kind in "bu" or (labels.dtype.kind == "i" and not (labels < 0).any()):
+    kind = labels.dtype.kind
+    if head.is_text or kind in "bu" or (kind == "i" and not (labels < 0).any()):
         return labels
     values = distinct_values(labels)
     marks = [value for value in values if is_mark(value) and head.code(value) == UNDECLARED]

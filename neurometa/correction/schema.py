@@ -16,7 +16,8 @@ class Schema:
 
     @classmethod
     def of(cls, predictions: Predictions) -> "Schema":
-        return cls(dict(predictions.heads), predictions.knowledge, predictions.model_id)
+        heads = {name: head.without_strings for name, head in predictions.heads.items()}
+        return cls(heads, predictions.knowledge, predictions.model_id)
 
     def conform(self, predictions: Predictions) -> Predictions:
         """The predictions with their classes in the fitted order, or an error if they differ."""
@@ -48,6 +49,13 @@ class Schema:
 
 def _expected(fitted: Head, predictions: Predictions) -> Head:
     own = predictions.heads[fitted.name]
+    if fitted.is_text and not own.is_text:
+        raise InputError(
+            f"This corrector was fitted on text for head {own.name!r}: use `Predictions.from_ctc` "
+            "or `from_candidates`."
+        )
+    if own.is_text and fitted.is_text:
+        return own
     if not own.inferred:
         return fitted
     if not predictions.scores(own.name).has_distribution:

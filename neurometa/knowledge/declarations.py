@@ -12,6 +12,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.hierarchy import Hierarchy
 from neurometa.knowledge.rules import Rule, Table
+from neurometa.knowledge.syntax.foreign import predicate_heads
 from neurometa.knowledge.syntax.parsing import ACROSS_ROWS, parse
 from neurometa.support.rows import FrozenMap
 
@@ -49,6 +50,17 @@ class Declarations:
             if isinstance(rule.source, str) and not rule.is_smt
         }
         return {name: functions for name, functions in used.items() if functions}
+
+    @cached_property
+    def undeclared(self) -> list[str]:
+        """The names in the rules that can only be heads of the predictions."""
+        names: list[str] = []
+        for name, rule in self.rules.items():
+            if callable(rule.source):
+                names += predicate_heads(name, rule.source)
+            elif not rule.is_smt:
+                names += (node.id for node in parse(name, rule.source).free_names())
+        return sorted({*names} - {*self.heads, *self.constants, *self.tables})
 
     @property
     def needs_order(self) -> bool:

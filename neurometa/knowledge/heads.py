@@ -32,7 +32,8 @@ class Head:
 
     `classes` is empty while they are left to the predictions. They are `inferred` when nobody
     stated them, so that they were counted off the scores or collected from the values seen.
-    A multi-label head has one boolean slot for each of its `attributes`.
+    A multi-label head has one boolean slot for each of its `attributes`. A text head has one slot,
+    whose classes are the strings met so far.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Head:
     attributes: tuple[str, ...] = ()
     thresholds: tuple[float, ...] = ()
     inferred: bool = False
+    is_text: bool = False
 
     def __post_init__(self) -> None:
         if self.pad is not None and self.classes and self.pad not in self.classes:
@@ -110,13 +112,20 @@ class Head:
     @cached_property
     def values(self) -> Array:
         """The classes as an array, so that `values[codes]` decodes."""
+        if self.is_text:
+            return read_only(np.array(self.classes, dtype=str))
         is_mixed = len({type(value) for value in self.classes}) > 1
         return read_only(np.array(self.classes, dtype=object if is_mixed else None))
+
+    @property
+    def without_strings(self) -> "Head":
+        """The head as a fitted part keeps it: the strings of a text head are the user's data."""
+        return replace(self, classes=()) if self.is_text else self
 
     @cached_property
     def code_type(self) -> type[np.signedinteger[Any]]:
         """The narrowest integer type that holds this head's codes."""
-        return np.int16 if len(self.classes) < 2**15 else np.int32
+        return np.int16 if len(self.classes) < 2**15 and not self.is_text else np.int32
 
     @cached_property
     def pad_code(self) -> int | None:
@@ -142,6 +151,8 @@ class Head:
             value = value.decode(errors="replace")
         if value in self._codes:
             return self._codes[value]
+        if self.is_text:
+            return UNDECLARED
         if isinstance(value, str):
             return MISSING if value in NOT_A_VALUE else self._codes.get(whole(value), UNDECLARED)
         is_whole = isinstance(value, int | float | np.number) and float(value).is_integer()
@@ -158,13 +169,15 @@ class Head:
 
     def absent_from(self, codes: Array) -> list[ClassValue]:
         """The classes, or attributes, that no row of these codes has."""
-        names = self.attributes or self.classes
+        names = self.attributes or self.without_strings.classes
         seen = np.flatnonzero((codes == 1).any(axis=0)) if self.attributes else codes
         return [names[code] for code in np.setdiff1d(range(len(names)), seen)]
 
     def shaped(self, data: Any, what: str, rows: int | None = None) -> Array:
         """`data` as a (rows, *shape) array. Words are spelt out over the slots, and padded."""
         array = to_numpy(data, what)
+        if self.is_text:
+            array = _strings(array, what)
         if array.ndim == 1 and len(self.shape) == 1 and _holds_words(array):
             array = self._spelt(array, what)
         if array.shape == (0,):
@@ -255,6 +268,17 @@ def distinct_values(array: Array) -> list[Any]:
     seen = set(data.tolist() if data.dtype == object else np.unique(data).tolist())
     plain = {plain_value(value) for value in seen if not is_missing(value)}
     return sorted(plain, key=lambda value: (isinstance(value, str), value))
+
+
+def _strings(array: Array, what: str) -> Array:
+    array = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
+    for at, cell in enumerate(() if array.dtype.kind == "U" else array.ravel().tolist()):
+        if not (isinstance(cell, str) or is_missing(cell)):
+            raise InputError(
+                f"Expected one string for each row, but found {cell!r} in {what}, row "
+                f"{at * len(array) // array.size}. A number has lost its zeros: keep it as text."
+            )
+    return array
 
 
 def _holds_words(array: Array) -> bool:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -37,15 +37,32 @@ def predicate_heads(name: str, function: Callable[..., object]) -> list[str]:
     return heads
 
 
+def known_predicate_heads(
+    name: str, function: Callable[..., object], known: Collection[str]
+) -> list[str]:
+    """`predicate_heads`, which must all be among the `known`."""
+    for head in (heads := predicate_heads(name, function)):
+        if head not in known:
+            raise RuleError(
+                f"Rule {name!r} takes the unknown head {head!r}. {suggest(head, known)}"
+            )
+    return heads
+
+
+def answer_of(name: str, function: Callable[..., object], row: dict[str, Any]) -> bool:
+    """What a predicate says of one row."""
+    try:
+        answer = function(**row)
+    except Exception as error:
+        raise RuleError(f"Rule {name!r} raised {error!r} on {row}.") from error
+    if not isinstance(answer, bool | np.bool_):
+        raise RuleError(f"Rule {name!r} returned {answer!r}, not True or False, on {row}.")
+    return bool(answer)
+
+
 def predicate(name: str, function: Callable[..., object], layout: Layout) -> Expr:
     """A function of one row's class values: an array for each head, or a scalar head's value."""
-    heads = []
-    for head in predicate_heads(name, function):
-        if head not in layout.heads:
-            raise RuleError(
-                f"Rule {name!r} takes the unknown head {head!r}. {suggest(head, layout.heads)}"
-            )
-        heads.append(layout.heads[head])
+    heads = [layout.heads[head] for head in known_predicate_heads(name, function, layout.heads)]
     ends = np.cumsum([head.size for head in heads])[:-1]
 
     def test(codes: tuple[int, ...]) -> bool:
@@ -55,13 +72,7 @@ def predicate(name: str, function: Callable[..., object], layout: Layout) -> Exp
             else head.classes[part[0]]
             for head, part in zip(heads, np.split(np.array(codes), ends), strict=True)
         }
-        try:
-            answer = function(**row)
-        except Exception as error:
-            raise RuleError(f"Rule {name!r} raised {error!r} on {row}.") from error
-        if not isinstance(answer, bool | np.bool_):
-            raise RuleError(f"Rule {name!r} returned {answer!r}, not True or False, on {row}.")
-        return bool(answer)
+        return answer_of(name, function, row)
 
     spans = [layout.slots[head.name] for head in heads]
     return _foreign(layout, [s for span in spans for s in range(span.start, span.stop)], test, None)

@@ -57,6 +57,11 @@ def codes_of_entries(
     return meanings
 
 
+def is_title(line: str, head: str) -> bool:
+    """Whether the first line of a word list is a header, and not its first word."""
+    return line.casefold() in (*_TITLES, head.casefold())
+
+
 def _aligned_rows(table: Any, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
     """The table's rows, with a column for each slot."""
     if not isinstance(table, Table):
@@ -94,7 +99,7 @@ def _spelt(table: Table, cells: Sequence[Choice]) -> list[tuple[Any, ...]]:
         return row if len(row) == len(cells) and is_known else None
 
     for title in table.columns:
-        if title.casefold() not in (*_TITLES, head and head.name.casefold()) and spelt(title):
+        if not is_title(title, head.name if head else "") and spelt(title):
             message = (
                 f"The first line, {title!r}, is read as a word. If it is a header, use `word`."
             )
