@@ -1,5 +1,6 @@
 """The kinds of scores, by name."""
 
+from abc import ABC
 from typing import Any, Literal, TypeAlias
 
 from neurometa.core.scores.base import Scores
@@ -12,8 +13,11 @@ Form: TypeAlias = Literal["logits", "probs", "labels"]
 KINDS: dict[str, type[Scores]] = {kind.form: kind for kind in (Logits, Probs, Labels)}
 
 
-class ScoresByForm:
-    """What the old path `neurometa.scores.Scores` stands for: it builds the kind that is named."""
+class ScoresByForm(ABC):  # noqa: B024
+    """What the old path `neurometa.scores.Scores` stands for: it builds the kind that is named.
+
+    It has the same base as `Scores`, or Python would not let an unpickled one change its class.
+    """
 
     from_labels = Labels.of
 
