@@ -179,3 +179,20 @@ def test_an_old_monitor_does_not_mark_a_fresh_verdict(watched, in_place):
         monitor.update(recent)
     assert monitor.fit(recent).update(read_digits(300, 2.2, rng)[0]) is None
     assert corrector.stale is None
+
+
+def test_all_the_signals_share_one_unit_of_stake(watched):
+    shares = watched[0].watch_.gambler.shares
+    assert len(shares) > 3
+    assert shares.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.001])
+def test_the_alarm_comes_when_the_wealth_first_reaches_one_over_the_rate(rate):
+    rng = np.random.default_rng(0)
+    monitor = DriftMonitor(false_alarms=rate).fit(read_digits(500, 3.0, rng)[0])
+    stream, wealth = read_digits(600, 2.4, rng)[0], []
+    while not monitor.alarm:
+        monitor.update(stream[monitor.rows])
+        wealth.append(np.exp(monitor.watch_.gambler.log_wealth).sum())
+    assert max(wealth[:-1]) < 1 / rate <= wealth[-1]
