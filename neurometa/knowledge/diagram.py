@@ -1,8 +1,9 @@
 """A layered decision diagram: each path from its root to its end is one valid labelling."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,26 +49,17 @@ class Diagram:
     def _lay_out(self, layers: list[Layer], is_empty: bool, layout: Layout) -> None:
         self.layers, self.is_empty = layers, is_empty
         self.slots = np.array([layer.slot for layer in layers], dtype=np.intp)
-        sizes = layout.sizes[self.slots]
+        sizes = self._sizes = layout.sizes[self.slots]
         slots, codes = np.repeat(self.slots, sizes), _joined(map(np.arange, sizes))
         self.columns = layout.offsets[slots] + codes
         """The layout's columns that the diagram reads, layer by layer."""
-        self._width = len(layout.owners)
-
+        self.starts = np.cumsum([0, *sizes])
+        """Where each layer's part of `columns` begins."""
+        self._reads = np.stack([self.columns, slots, codes], axis=1)
+        self._no_rows = np.empty((0, len(layout.owners)), dtype=np.int32)
         # With no slots and no path, the end is a node of its own that no edge reaches.
         widths = [layer.width for layer in layers] or [1] * is_empty
-        nodes = self._layer_starts = np.cumsum([0, 1, *widths])
-        starts = self.starts = np.cumsum([0, *sizes])
-        """Where each layer's part of `columns` begins."""
-        source = _joined(layer.source + nodes[at] for at, layer in enumerate(self.layers))
-        target = _joined(layer.target + nodes[at + 1] for at, layer in enumerate(self.layers))
-        read = _joined(layer.code + starts[at] for at, layer in enumerate(self.layers))
-        order = np.argsort(target, kind="stable")
-        self._arrays = (
-            np.stack([source[order], read[order]]).astype(np.uint32),
-            np.searchsorted(target[order], np.arange(nodes[-1] + 1)),
-            np.stack([self.columns, slots, codes], axis=1),
-        )
+        self._layer_starts = np.cumsum([0, 1, *widths])
 
     def best(self, weights: Array, own: Array) -> tuple[Array, Array]:
         """The codes of `slots` in each row's best labelling, and whether it has one.
@@ -75,7 +67,7 @@ class Diagram:
         A tie goes to the labelling that keeps most of the assignment `own`, and then to the first.
         """
         assignment = own.astype(np.int32)
-        totals = kernels().best_and_mass(*self._arrays, weights, True, assignment, TIE)
+        totals = kernels().best_and_mass(*self._pooled, weights, True, assignment, TIE)
         return assignment[:, self.slots], totals[0] > -np.inf
 
     def k_best(self, weights: Array, own: Array, k: int) -> tuple[Array, Array]:
@@ -93,7 +85,7 @@ class Diagram:
 
         Returns its probability and that of all valid labellings. Trust neither below `SAFE_MASS`.
         """
-        totals: Array = kernels().best_and_mass(*self._arrays, probs, False, assignment, TIE)
+        totals: Array = kernels().best_and_mass(*self._pooled, probs, False, assignment, TIE)
         return totals
 
     def log_mass(self, weights: Array, probs: Array) -> Array:
@@ -125,11 +117,42 @@ class Diagram:
         """
         from neurometa.knowledge.posterior import condition
 
-        return condition(*self._arrays, self._layer_starts, probs)
+        edges, first, _, pools, members = self._pooled
+        return condition(edges, first, pools, members, self._layer_starts, probs)
 
     def _totals(self, weights: Array, in_logs: bool) -> Array:
-        no_rows = np.empty((0, self._width), dtype=np.int32)
-        return np.asarray(kernels().best_and_mass(*self._arrays, weights, in_logs, no_rows, TIE))
+        totals: Array = kernels().best_and_mass(*self._pooled, weights, in_logs, self._no_rows, TIE)
+        return totals
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, ...]:
+        """The `edges`, `first` and `reads` of the kernels, with a read for each class."""
+        return *self._wiring(np.arange(len(self.columns))), self._reads
+
+    @cached_property
+    def _pooled(self) -> tuple[Array, ...]:
+        """With a read for each set of classes that act alike, and then `pools` and `members`.
+
+        So 10,000 species under 100 families cost 200 edges, and `[A-Z]` costs one.
+        """
+        leaders = _joined(map(_leaders, self.layers, self._sizes, self.starts))
+        order = np.argsort(leaders, kind="stable")
+        kept, pools = np.unique(leaders[order], return_index=True)
+        members = self.columns[order].astype(np.uint32)
+        return *self._wiring(kept), self._reads[kept], np.append(pools, len(order)), members
+
+    def _wiring(self, kept: Array) -> tuple[Array, Array]:
+        """The edges that read the `kept` positions of `columns`, and each node's first."""
+        nodes, layers = self._layer_starts, list(enumerate(self.layers))
+        numbers = np.full(len(self.columns), -1)
+        numbers[kept] = np.arange(len(kept))
+        source = _joined(layer.source + nodes[at] for at, layer in layers)
+        target = _joined(layer.target + nodes[at + 1] for at, layer in layers)
+        read = numbers[_joined(layer.code + self.starts[at] for at, layer in layers)]
+        order = np.flatnonzero(read >= 0)
+        order = order[np.argsort(target[order], kind="stable")]
+        edges = np.stack([source[order], read[order]]).astype(np.uint32)
+        return edges, np.searchsorted(target[order], np.arange(nodes[-1] + 1))
 
 
 @cache
@@ -145,6 +168,15 @@ def _layers(graph: Graph) -> Iterator[Layer]:
         node, code = np.nonzero(alive[at + 1][table])
         here, there = np.cumsum(alive[at]) - 1, np.cumsum(alive[at + 1]) - 1
         yield Layer(slot, here[node], code, there[table[node, code]], max(int(there[-1]) + 1, 1))
+
+
+def _leaders(layer: Layer, classes: int, start: int) -> Array:
+    """For each class, `start` plus the first class that leads from each node to where it does."""
+    order = np.lexsort((layer.source, layer.code))
+    moves = (layer.source.astype(np.int64) * layer.width + layer.target)[order].tobytes()
+    spans = pairwise((8 * np.searchsorted(layer.code[order], np.arange(classes + 1))).tolist())
+    seen: dict[bytes, int] = {}
+    return np.array([seen.setdefault(moves[a:b], at) for at, (a, b) in enumerate(spans, start)])
 
 
 def _joined(arrays: Iterable[Array]) -> Array:

@@ -3,6 +3,9 @@
 Nodes are numbered from the root, 0, to the end. The edges into node `n` are
 `first[n]:first[n + 1]`. Edge `e` comes from the node `edges[0, e]` and makes the read
 `edges[1, e]`. Each of `reads` is a column of the weights, with its slot and its code.
+
+Where a kernel takes `pools`, a read stands for all the classes that the rules cannot tell from its
+own. Their columns are `members[pools[read]:pools[read + 1]]`, in rising order.
 """
 
 import numpy as np
@@ -12,6 +15,10 @@ from neurometa.support.jit import compiled
 
 # Rows go through each edge together, so that the innermost loop is vectorised.
 _BLOCK = 64
+# Fewer go one by one, since a vectorised loop is slow to start.
+_FEW_ROWS = 4
+# An unsigned index needs no test for whether it counts from the end.
+_ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.uint64)
 
 
 @compiled
@@ -19,6 +26,8 @@ def best_and_mass(
     edges: Array,
     first: Array,
     reads: Array,
+    pools: Array,
+    members: Array,
     weights: Array,
     in_logs: bool,
     assignment: Array,
@@ -31,26 +40,35 @@ def best_and_mass(
     several times faster than logs, but can underflow.
     """
     source, column = edges[0], edges[1]
-    rows, nodes, size = len(weights), len(first) - 1, max(1, min(_BLOCK, len(weights)))
+    rows, nodes = len(weights), len(first) - 1
+    size = min(_BLOCK, rows) if rows >= _FEW_ROWS else 1
     zero, one = (-np.inf, 0.0) if in_logs else (0.0, 1.0)
     totals = np.empty((2, rows))
     steps, is_used = np.empty((len(reads), size)), np.empty(len(reads), np.bool_)
+    sums = steps if len(members) == len(reads) else np.empty(steps.shape)
     best, mass = np.empty((nodes, size)), np.empty((nodes, size))
     # Two rows take turns: a maximum in place becomes a masked store, which is slow.
     top, total, is_reached = np.empty((2, size)), np.empty(size), np.empty(nodes, np.bool_)
     path = np.empty(assignment.shape[1], np.int64)
     for start in range(0, rows, size):
+        load_block(pools, members, weights, start, steps, sums)
         for at in range(len(reads)):
-            place, highest = reads[at, 0], zero
+            used = 0
             for row in range(size):
-                steps[at, row] = weights[min(start + row, rows - 1), place]
-                highest = max(highest, steps[at, row])
-            is_used[at] = highest > zero
+                used += steps[at, row] > zero
+            is_used[at] = used > 0
 
         for row in range(size):
             best[0, row], mass[0, row] = one, 1.0
         is_reached[0] = True
-        for node in range(1, nodes):
+        for node in range(1, nodes if size == 1 else 0):
+            highest, summed = zero, 0.0
+            for e in range(np.uint64(first[node]), np.uint64(first[node + 1])):
+                so_far, weight = best[source[e], 0], steps[column[e], 0]
+                highest = max(highest, so_far + weight if in_logs else so_far * weight)
+                summed += mass[source[e], 0] * sums[column[e], 0]
+            best[node, 0], mass[node, 0] = highest, summed
+        for node in range(1, nodes if size > 1 else 0):
             for row in range(size):
                 top[0, row], total[row] = zero, 0.0
             is_reached[node], now = False, 0
@@ -65,7 +83,7 @@ def best_and_mass(
                 else:
                     for row in range(size):
                         top[now, row] = max(top[1 - now, row], best[before, row] * steps[step, row])
-                        total[row] += mass[before, row] * steps[step, row]
+                        total[row] += mass[before, row] * sums[step, row]
             for row in range(size):
                 best[node, row], mass[node, row] = top[now, row], total[row]
 
@@ -83,14 +101,67 @@ def best_and_mass(
                     if (so_far + weight if in_logs else so_far * weight) >= least:
                         ways, via = ways + 1, e
                 path[length], node, length = column[via], source[via], length + 1
-            if ways == 1:
-                for read in path[:length]:
-                    assignment[start + row, reads[read, 1]] = reads[read, 2]
-            else:
+            chosen = reads if ways == 1 else reads.copy()
+            for at in range(length if ways == 1 else len(reads)):
+                read = path[at] if ways == 1 else at
+                place, slot, code = reads[read, 0], reads[read, 1], reads[read, 2]
+                if pools[read + 1] - pools[read] > 1:
+                    least = steps[read, row] - tie if in_logs else steps[read, row] * (1 - tie)
+                    pool, own = (
+                        members[pools[read] : pools[read + 1]],
+                        assignment[start + row, slot],
+                    )
+                    code += _best_of(pool, weights[start + row], least, place - code + own) - place
+                if ways == 1:
+                    assignment[start + row, slot] = code
+                else:
+                    chosen[read, 2] = code
+            if ways != 1:
                 level = _best_edges(edges, first, best[:, row], steps[:, row], in_logs, tie)
-                own = assignment[start + row : start + row + 1]
-                _heaviest_paths(edges, first, reads, level, own, tie)
+                own_row = assignment[start + row : start + row + 1]
+                _heaviest_paths(edges, first, chosen, level, own_row, tie)
     return totals
+
+
+@compiled
+def load_block(
+    pools: Array, members: Array, weights: Array, start: int, tops: Array, sums: Array
+) -> None:
+    """For the rows from `start` on, each pool's greatest weight and its total, as (pools, rows).
+
+    The last row fills up the last block.
+    """
+    size, last = tops.shape[1], len(weights) - 1
+    if len(members) == len(tops):
+        for at in range(len(tops)):
+            for row in range(size):
+                sums[at, row] = weights[min(start + row, last), members[at]]
+        return
+    for row in range(size):
+        line = weights[min(start + row, last)]
+        for at in range(len(tops)):
+            member, end = pools[at], pools[at + 1]
+            top, total = -np.inf, 0.0
+            # Four at a time, so that no step waits for the one before.
+            while member + 4 <= end:
+                place = np.uint64(member)
+                a, b = line[members[place]], line[members[place + _ONE]]
+                c, d = line[members[place + _TWO]], line[members[place + _THREE]]
+                top, total = max(top, max(max(a, b), max(c, d))), total + ((a + b) + (c + d))
+                member += 4
+            for rest in range(member, end):
+                top, total = max(top, line[members[rest]]), total + line[members[rest]]
+            tops[at, row], sums[at, row] = top, total
+
+
+@compiled
+def _best_of(columns: Array, weights: Array, least: float, own: int) -> int:
+    """Of the columns that weigh at least `least`, the model's own, or else the first."""
+    best = -1
+    for column in columns:
+        if weights[column] >= least and (best < 0 or column == own):
+            best = np.int64(column)
+    return best
 
 
 @compiled

@@ -5,6 +5,7 @@ The diagram's arrays are as in `kernels`, and layer `l` has the nodes `layers[l]
 
 import numpy as np
 
+from neurometa.knowledge.kernels import load_block
 from neurometa.support.arrays import Array
 from neurometa.support.jit import compiled
 
@@ -16,26 +17,27 @@ _LOG_SAFE_MASS = -575.0
 
 
 @compiled
-def condition(edges: Array, first: Array, reads: Array, layers: Array, probs: Array) -> Array:
-    """The log of each row's total over all paths. Each read's share of it replaces its probability.
+def condition(
+    edges: Array, first: Array, pools: Array, members: Array, layers: Array, probs: Array
+) -> Array:
+    """The log of each row's total over all paths. Each class's share replaces its probability.
 
     A probability must be 0 only where the class is impossible. The total is NaN for a row in which
     underflow could matter.
     """
     source, column = edges[0], edges[1]
     rows, nodes, size = len(probs), len(first) - 1, max(1, min(_BLOCK, len(probs)))
-    totals = np.empty(rows)
-    steps, passing = np.empty((len(reads), size)), np.empty((len(reads), size))
+    totals, reads = np.empty(rows), len(pools) - 1
+    steps, passing = np.empty((reads, size)), np.empty((reads, size))
     mass, flow = np.empty((nodes, size)), np.empty((nodes, size))
     scales, logs, least = np.empty((len(layers), size)), np.empty(size), np.empty(size)
-    is_used, is_reached = np.empty(len(reads), np.bool_), np.empty(nodes, np.bool_)
+    is_used, is_reached = np.empty(reads, np.bool_), np.empty(nodes, np.bool_)
     ratio = np.empty(size)
     for start in range(0, rows, size):
         count = min(size, rows - start)
         least[:], logs[:] = 1.0, 0.0
-        for at in range(len(reads)):
-            for row in range(size):
-                steps[at, row] = probs[min(start + row, rows - 1), reads[at, 0]]
+        load_block(pools, members, probs, start, passing, steps)
+        for at in range(reads):
             is_used[at] = _note_least(steps, at, least)
 
         mass[0], is_reached[0] = 1.0, True
@@ -78,8 +80,14 @@ def condition(edges: Array, first: Array, reads: Array, layers: Array, probs: Ar
         for row in range(count):
             is_safe = logs[row] > _LOG_SAFE_MASS or least[row] > _SMALL
             totals[start + row] = logs[row] if is_safe else np.nan
-            for at in range(len(reads)):
-                probs[start + row, reads[at, 0]] = passing[at, row]
+            line = probs[start + row]
+            for at in range(reads):
+                if pools[at + 1] - pools[at] == 1:
+                    line[members[pools[at]]] = passing[at, row]
+                elif steps[at, row]:
+                    share = passing[at, row] / steps[at, row]
+                    for member in range(pools[at], pools[at + 1]):
+                        line[members[member]] *= share
     return totals
 
 
