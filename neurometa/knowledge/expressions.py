@@ -141,7 +141,11 @@ class Pick(Expr):
     table: tuple[int, ...]
 
     def apply(self, *values: Array) -> Array:
-        return np.array(self.table, self.dtype)[values[0].astype(np.intp)]
+        return np.asarray(self._array.take(values[0].astype(np.intp, copy=False)))
+
+    @cached_property
+    def _array(self) -> Array:
+        return np.array(self.table, self.dtype)
 
 
 class If(Expr):
@@ -187,11 +191,12 @@ class OneOf(Expr):
     rows: Array
 
     def apply(self, *values: Array) -> Array:
-        keys, known = self._key(values), self._sorted_keys
+        keys, known = self._key(values), self.keys
         return np.asarray(known[np.searchsorted(known, keys) % len(known)] == keys)
 
     @cached_property
-    def _sorted_keys(self) -> Array:
+    def keys(self) -> Array:
+        """Each row as one number, whose digits are its codes, in rising order."""
         return np.sort(self._key(self.rows.T))
 
     def _key(self, columns: Iterable[Array]) -> Array:

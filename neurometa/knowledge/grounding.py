@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from neurometa.knowledge.scenes.links import Link
 from neurometa.knowledge.scenes.rules import SceneRules
 from neurometa.knowledge.syntax.lowering import lowered, names_head
 from neurometa.support.arrays import Array
+
+if TYPE_CHECKING:
+    from neurometa.knowledge.checks import Checks
 
 SOFT = "soft rules"
 """A head of the layout with a boolean slot for each soft rule: whether it is obeyed."""
@@ -107,11 +111,23 @@ class Grounding:
 
     def verify(self, repairs: Array) -> None:
         """No engine is taken at its word: evaluate the rules on the assignments that it gave."""
+        if not np.count_nonzero(self._repair_checks.broken(repairs)):
+            return
         for component in self.repair_components:
             if np.count_nonzero(component.condition.evaluate(repairs)) < len(repairs):
                 raise NeurometaError(
                     f"A repair broke {list(component.rules)}. Is a predicate random?"
                 )
+        raise NeurometaError("A repair broke the rules, and then did not. Is a predicate random?")
+
+    @cached_property
+    def checks(self) -> "Checks":
+        """Counts the rules that rows break, where no slot is unknown."""
+        return _checks(list(self.conditions.values()))
+
+    @cached_property
+    def _repair_checks(self) -> "Checks":
+        return _checks([each for part in self.repair_components for each in part.conditions])
 
     def _waived(self, name: str, condition: Expr) -> Expr:
         """The condition, for the rows that have every unbounded head that its rule names."""
@@ -167,6 +183,12 @@ class Grounding:
             raise ContradictionError(
                 f"The rules {guilty} contradict each other: no labelling obeys them all."
             )
+
+
+def _checks(conditions: list[Expr]) -> "Checks":
+    from neurometa.knowledge.checks import Checks
+
+    return Checks(conditions)
 
 
 ground = lru_cache(maxsize=64)(Grounding)
