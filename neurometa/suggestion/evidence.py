@@ -95,6 +95,8 @@ class Proposal(NamedTuple):
     is_hard: bool
     from_rows: Callable[[Array], Draft] | None = None
     """For a rule that memorises its rows, the version that a mask of them would have given."""
+    weight: float | None = None
+    """Of a soft rule, if its kind has fitted that already."""
 
     @classmethod
     def of(

@@ -1,7 +1,6 @@
 """`neurometa.suggest_rules`: the kinds of rule put together, and the soft ones priced."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import networkx as nx
@@ -11,9 +10,9 @@ from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
 from neurometa.proof.splits import split
-from neurometa.reasoners.most_probable import MostProbable
 from neurometa.suggestion import attributes, head_pairs, patterns, scenes
 from neurometa.suggestion.evidence import Draft, Examples, Proposal, is_nameable
+from neurometa.suggestion.pricing import soft_weights
 from neurometa.support.arrays import flat
 
 # Even where the model needs no help, a suggested rule is more than a remark.
@@ -70,11 +69,21 @@ def _proposals(examples: Examples) -> Iterator[Proposal]:
 
 
 def _weights(examples: Examples, found: Mapping[str, Proposal]) -> dict[str, float]:
+    """Where the labels are too incomplete for a fit, a weight is the log-odds of being obeyed."""
+    unpriced = {name: each for name, each in found.items() if each.weight is None}
+    fits = _fits(examples, unpriced) if not all(each.is_hard for each in unpriced.values()) else []
+    fits.append({name: each.weight for name, each in found.items() if each.weight is not None})
+    weights = {}
+    for name, chance in ((n, each.break_chance) for n, each in found.items() if not each.is_hard):
+        fitted = [fit[name] for fit in fits if name in fit] or [np.log(1 / chance - 1)]
+        weights[name] = max(round(float(np.mean(fitted)), 1), _LEAST_WEIGHT)
+    return weights
+
+
+def _fits(examples: Examples, found: Mapping[str, Proposal]) -> list[dict[str, float]]:
     """A table fits the rows that it came from too well, so each half prices the other's version."""
-    soft = [name for name, proposal in found.items() if not proposal.is_hard]
-    if not soft:
-        return {}
     predictions, truth = examples.predictions.bare(), examples.truth
+    soft = {name: 1.0 for name, each in found.items() if not each.is_hard}
     is_first = np.zeros(len(predictions), dtype=bool)
     is_first[split(len(predictions), examples.predictions.groups, 0.5, examples.seed)[0]] = True
     parts = [(is_first, ~is_first), (~is_first, is_first)]
@@ -83,18 +92,12 @@ def _weights(examples: Examples, found: Mapping[str, Proposal]) -> dict[str, flo
     fits = []
     for old, new in parts:
         drafts = {
-            name: each.from_rows(old) if each.from_rows and not each.is_hard else each.draft
+            name: each.from_rows(old) if each.from_rows and name in soft else each.draft
             for name, each in found.items()
         }
-        knowledge = _knowledge(examples, found, drafts, dict.fromkeys(soft, 1.0))
-        # A half may lack complete labels.
-        with suppress(InputError):
-            reasoner = MostProbable(knowledge, fit_weights=True)
-            fits.append(reasoner.fit(predictions[new], truth[new]).weights_ or {})
-    if not fits:
-        fits = [{name: -np.log(found[name].break_chance) for name in soft}]
-    means = {name: float(np.mean([fit[name] for fit in fits])) for name in soft}
-    return {name: max(round(mean, 1), _LEAST_WEIGHT) for name, mean in means.items()}
+        knowledge = _knowledge(examples, found, drafts, soft)
+        fits.append(soft_weights(knowledge, predictions[new], truth[new]))
+    return fits
 
 
 def _knowledge(

@@ -161,6 +161,23 @@ def test_attributes_give_the_fewest_implications_and_exclusions():
     assert gain(knowledge, *attributes(1), "tag") > 0.02
 
 
+def test_attributes_with_slips_get_weights_and_may_be_given():
+    predictions, truth = attributes(0, 4000)
+    labels = truth["tag"] ^ (np.random.default_rng(0).random((4000, 8)) < 0.01)
+    names = predictions.head().attributes
+    knowledge = nm.Knowledge(
+        {"tag": {"multilabel": names[1:]}, "facts": {"multilabel": names[:1], "given": True}}
+    )
+    predictions = nm.Predictions.from_logits(
+        predictions.logits()[:, 1:], knowledge=knowledge, given={"facts": labels[:, :1]}
+    )
+    rules = nm.suggest_rules(predictions, labels[:, 1:]).rules
+    assert rules["beagle_implies_dog"].source == "implies(facts['beagle'], tag['dog'])"
+    assert all(1 < rule.weight < 8 for rule in rules.values())
+    slips = np.mean(labels[:, 0] & ~labels[:, 1])
+    assert rules["beagle_implies_dog"].break_chance == pytest.approx(slips, rel=0.05)
+
+
 def videos(seed, labels_of, classes, scenes=120):
     rng = np.random.default_rng(seed)
     parts = [labels_of(rng) for _ in range(scenes)]
