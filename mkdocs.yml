@@ -52,6 +52,7 @@ nav:
       - learned-rules.md
   - Judging the result:
       - report.md
+      - review.md
       - analysis.md
   - In your project:
       - pytorch.md

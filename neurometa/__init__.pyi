@@ -16,6 +16,8 @@ from .core.contracts import Frozen as Frozen
 from .core.outcome import Outcome as Outcome
 from .core.predictions import Predictions as Predictions
 from .correction.corrector import Corrector as Corrector
+from .correction.review import read_review as read_review
+from .correction.review import review_queue as review_queue
 from .files import from_frame as from_frame
 from .files import read as read
 from .files import to_frame as to_frame

@@ -15,6 +15,7 @@ from neurometa.analysis.identities import Arrival, Withdrawal
 from neurometa.analysis.ranking import CueQuality
 from neurometa.analysis.shared.labelled_slots import one_head
 from neurometa.analysis.slices import metadata, slice_values
+from neurometa.analysis.weaknesses import WeakSpot, weak_spots
 from neurometa.auditing.abstention import Abstention, Expectation, Rankings
 from neurometa.auditing.diagnosis import NO_CONFIDENCE, Diagnosis
 from neurometa.auditing.rule_use import RuleUse, rule_use
@@ -98,6 +99,18 @@ class Findings:
         right, known = answer_marks(self.answers, self.truth, self.metric.head)
         counted = right[known & self.answers.accepted]
         return ratio(int(counted.sum()), len(counted), "no row with a known truth is accepted")
+
+    @property
+    def model_accuracy(self) -> float:
+        """The share of rows that the model alone gets wholly right."""
+        right, known = self.diagnosis.before
+        return ratio(int(right[known].sum()), int(known.sum()), "no row has a known truth")
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether the user brought any."""
+        knowledge = self.all_rows[0].knowledge
+        return bool(knowledge and knowledge.rules)
 
     @cached_property
     def corrector(self) -> Any:
@@ -191,6 +204,12 @@ class Findings:
         marks, changes = self.diagnosis.before, self.diagnosis.changes
         by_truth = {name: rows[self.positions] for name, rows in self.broken_by_truth.items()}
         return rule_use(self.outcome.predictions, by_truth, marks, changes)
+
+    @cached_property
+    def weak_spots(self) -> Table[WeakSpot]:
+        """The classes, slices and clusters on which the model fails, among all the rows."""
+        head, delta = self.metric.head, self.comparison.delta
+        return weak_spots(*self.all_rows, head=head, delta=delta, seed=self.seed)
 
     def per_class(self, head: str | None = None) -> Table[classes.ClassChange]:
         """Precision and recall of each class, before and after."""

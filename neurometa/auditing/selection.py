@@ -38,6 +38,11 @@ class Selection:
     sample: Sample | None = None
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether the audit chose the parts, and not the user."""
+        return bool(self.detectors.scores)
+
+    @property
     def tuning_rows(self) -> int:
         """How many rows with a true label took part in choosing."""
         return self.rankings.tuning.rank.size

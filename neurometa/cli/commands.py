@@ -12,6 +12,7 @@ from neurometa.cli.paths import check_outputs, knowledge_files
 from neurometa.core.outcome import STATUSES, Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.correction.corrector import Corrector
+from neurometa.correction.review import read_review, review_queue
 from neurometa.errors import InputError
 from neurometa.files.options import ReadOptions
 from neurometa.files.reading import read_for, stream_for
@@ -22,6 +23,7 @@ from neurometa.proof.certificate import Targets
 from neurometa.proof.ranking import ranking_of
 from neurometa.proof.trial import Terms
 from neurometa.reasoners.most_probable import MostProbable
+from neurometa.support.arrays import flat
 
 
 def demo(options: Namespace) -> None:
@@ -51,6 +53,32 @@ def apply(options: Namespace) -> None:
         heads, options.predictions, knowledge, _reading(options), options.chunk_rows
     )
     _write(options, corrector, chunks)
+
+
+def review(options: Namespace) -> None:
+    check_outputs([options.output], [options.predictions, options.corrector])
+    if options.output.exists():
+        raise InputError(f"Will not overwrite {options.output}, which may hold a reviewer's work.")
+    corrector, predictions, _ = _with_corrector(options)
+    settings = _stated(choices=options.choices, limit=options.limit)
+    queue = review_queue(corrector(predictions), **settings)
+    queue.save(options.output)
+    print(f"Wrote {options.output}: {len(queue):,} of {len(predictions):,} rows to review.")
+
+
+def label(options: Namespace) -> None:
+    inputs = [options.predictions, options.corrector, options.queue, options.labels]
+    check_outputs([options.output], inputs)
+    if options.output.suffix.lower() != ".npz":
+        raise InputError(f"Cannot write {options.output}: only .npz marks labels as reviewed.")
+    _, predictions, known = _with_corrector(options, options.labels)
+    labels = read_review(options.queue, predictions, known)
+    predictions.save(options.output, labels)
+    rows = np.any([~flat(np.ma.getmaskarray(each)).all(axis=1) for each in labels.values()], axis=0)
+    print(
+        f"Wrote {options.output}: {rows.sum():,} of {len(rows):,} rows have labels. They are no "
+        "random sample, so they earn no verdict or certificate."
+    )
 
 
 def audit(options: Namespace) -> str | None:
@@ -109,6 +137,16 @@ def _reading(options: Namespace, labels: object = None) -> ReadOptions:
         form=options.form,
         labels=labels,
     )
+
+
+def _with_corrector(
+    options: Namespace, labels: object = None
+) -> tuple[Corrector, Predictions, Any]:
+    """The saved corrector, and all the rows as it reads them, with any true labels."""
+    corrector = Corrector.load(options.corrector, trusted=options.trusted)
+    schema, reading = corrector.fitted.schema, _reading(options, labels)
+    predictions, known = read_for(schema.heads, options.predictions, schema.knowledge, reading)
+    return corrector, schema.conform(predictions), known
 
 
 def _to_check_again(options: Namespace, knowledge: Knowledge | None) -> Corrector:

@@ -23,6 +23,8 @@ def build_parser() -> ArgumentParser:
         ("repair", _repair, "Give each row the most probable labels that satisfy the rules."),
         ("audit", _audit, "Find out, on labelled rows that chose nothing, if a correction helps."),
         ("apply", _apply, "Run a saved corrector on new predictions."),
+        ("review", _review, "Write the rows that a corrector does not accept, to be filled in."),
+        ("label", _label, "Read a filled-in review queue, and save the rows with its labels."),
     ]:
         add_options(subparsers.add_parser(name, help=job, description=job, allow_abbrev=False))
     return parser
@@ -73,9 +75,29 @@ def _audit(command: ArgumentParser) -> None:
 
 
 def _apply(command: ArgumentParser) -> None:
-    command.add_argument("corrector", type=Path, metavar="C.nm", help="a saved corrector")
-    _add_predictions(command)
+    _add_corrector(command)
     _add_output(command)
+
+
+def _review(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_corrector(command)
+    kinds = ".xlsx, .csv, .tsv or .parquet"
+    add("-o", "--output", type=Path, required=True, metavar="QUEUE", help=kinds)
+    add("--choices", type=_from(1), metavar="N", help="the most answers to offer for a row (3)")
+    add("--limit", type=_from(1), metavar="N", help="the most rows to queue")
+
+
+def _label(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_corrector(command, with_labels=True)
+    add("queue", type=Path, metavar="QUEUE", help="what `review` wrote for these predictions")
+    add("-o", "--output", type=Path, required=True, metavar="OUT.npz", help="the labelled rows")
+
+
+def _add_corrector(command: ArgumentParser, with_labels: bool = False) -> None:
+    command.add_argument("corrector", type=Path, metavar="C.nm", help="a saved corrector")
+    _add_predictions(command, with_labels)
     command.add_argument("--trusted", action="store_true", help=_TRUSTED)
 
 

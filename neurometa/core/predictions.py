@@ -12,7 +12,7 @@ from neurometa.core.metadata import Given, checked_column, checked_embeddings
 from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.kinds import KINDS, Form
-from neurometa.core.truth import Truth, by_head, widened
+from neurometa.core.truth import Truth, by_head, is_random, widened
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Head, Hierarchy, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
@@ -243,6 +243,7 @@ class Predictions:
         if labels is not None:
             truth = labelled(self, labels)[1].labels
             arrays |= {storage.key(self.all_heads, name, "labels"): truth[name] for name in truth}
+            arrays |= {} if is_random(labels) else {storage.PICKED: np.array(True)}
         zipped_arrays.store(path, arrays)
 
     def _arrays(self) -> dict[str, Array]:
@@ -325,7 +326,7 @@ def truth_of(predictions: Predictions, labels: Any) -> Truth:
     """Users' true labels, checked against the heads as they stand."""
     heads, knowledge = predictions.all_heads, predictions.knowledge
     arrays = by_head(labels, heads, predictions.as_stated, len(predictions))
-    return Truth.of(heads, arrays, knowledge.hierarchy if knowledge else None)
+    return Truth.of(heads, arrays, knowledge.hierarchy if knowledge else None, is_random(labels))
 
 
 def labelled(
@@ -346,10 +347,7 @@ def labelled(
     }
     if any(head is not predictions.heads[name] for name, head in wider.items()):
         predictions = predictions.with_heads(wider)
-    truth = Truth.of(predictions.all_heads, arrays, hierarchy)
-    if isinstance(labels, Truth):
-        truth = replace(truth, is_random=labels.is_random)
-    return predictions, truth
+    return predictions, Truth.of(predictions.all_heads, arrays, hierarchy, is_random(labels))
 
 
 def sole_head(knowledge: Knowledge | None) -> str:

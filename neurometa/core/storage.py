@@ -14,6 +14,9 @@ from neurometa.support.arrays import Array
 MODEL_SEPARATOR = "/"
 """Another model's predictions in the context are stored under `context.NAME/`."""
 
+PICKED = "labels_picked"
+"""True in a file whose labels are no random sample."""
+
 
 def key(heads: Mapping[str, Head], head: str, field: str) -> str:
     is_unnamed = list(heads) == [DEFAULT_HEAD] and field != "embeddings"

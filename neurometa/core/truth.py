@@ -13,6 +13,10 @@ from neurometa.knowledge.heads import UNDECLARED, class_values, distinct_values
 from neurometa.support.arrays import Array, Rows
 
 
+class Picked(np.ma.MaskedArray[Any, Any]):
+    """Labels that are no random sample. Slices, copies, pickles and joins keep the type."""
+
+
 @dataclass(frozen=True, eq=False)
 class Truth:
     """`codes[head]` is negative where the class is unknown, and absent if it always is.
@@ -28,7 +32,11 @@ class Truth:
 
     @classmethod
     def of(
-        cls, heads: Mapping[str, Head], arrays: Mapping[str, Array], hierarchy: Hierarchy | None
+        cls,
+        heads: Mapping[str, Head],
+        arrays: Mapping[str, Array],
+        hierarchy: Hierarchy | None,
+        is_random: bool = True,
     ) -> "Truth":
         """Encode the class values that `by_head` gives."""
         codes, general = {}, {}
@@ -45,7 +53,7 @@ class Truth:
                 general[name] = nodes
                 is_unknown &= nodes == None  # noqa: E711
             head.refuse(array, is_unknown, "the true labels")
-        return cls({name: heads[name] for name in codes}, codes, general)
+        return cls({name: heads[name] for name in codes}, codes, general, is_random)
 
     def __getitem__(self, rows: Rows) -> "Truth":
         return Truth(
@@ -66,13 +74,21 @@ class Truth:
                 values = values.astype(object)
                 values[is_general] = self.general[name][is_general]
             result[name] = values if np.ma.is_masked(values) else np.ma.getdata(values)
-        return result
+        return result if self.is_random else {name: Picked(a) for name, a in result.items()}
 
     def of_head(self, name: str) -> Array:
         """The codes of a head that must have true labels."""
         if name not in self.codes:
             raise InputError(f"There are no true labels for {name!r}. {suggest(name, self.codes)}")
         return self.codes[name]
+
+
+def is_random(labels: Any) -> bool:
+    """Whether users' labels bear no mark of being picked, in any head."""
+    if isinstance(labels, Truth):
+        return labels.is_random
+    arrays = labels.values() if isinstance(labels, Mapping) else [labels]
+    return not any(isinstance(each, Picked) for each in arrays)
 
 
 def widened(head: Head, labels: Array, hierarchy: Hierarchy | None) -> Head:

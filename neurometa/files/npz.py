@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from neurometa.core.predictions import Options, Predictions, assemble, labelled, sole_head
 from neurometa.core.scores.kinds import Form
-from neurometa.core.storage import MODEL_SEPARATOR
+from neurometa.core.storage import MODEL_SEPARATOR, PICKED
 from neurometa.core.truth import positions_named
 from neurometa.errors import FormatError, InputError, NeurometaWarning, suggest
 from neurometa.files.options import ReadOptions, one_model_id
@@ -26,7 +27,7 @@ from neurometa.support.containers import Kind, decompressed, kind_of
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
-_ROW_FIELDS = ("embeddings", "groups", "scenes", "ids", "model_id", "format")
+_ROW_FIELDS = ("embeddings", "groups", "scenes", "ids", "model_id", "format", PICKED)
 _SCENE_FIELDS = ("order", "boxes")
 _CONTEXT = "context."
 
@@ -66,7 +67,7 @@ def from_arrays(
     if not labels:
         return predictions, None
     predictions, truth = labelled(predictions, labels)
-    return predictions, truth.labels
+    return predictions, replace(truth, is_random=not np.any(arrays.get(PICKED))).labels
 
 
 def _bare_array(path: PathLike) -> Array:

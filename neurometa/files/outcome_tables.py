@@ -1,9 +1,9 @@
-"""Outcomes as Arrow tables, and those as CSV, TSV and Parquet."""
+"""Outcomes as Arrow tables, and tables as CSV, TSV, Parquet and workbooks."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from neurometa.core.outcome import ROW_FIELDS, Outcome
+from neurometa.errors import InputError
 from neurometa.files.spool import Spool
 from neurometa.knowledge import Head
 from neurometa.knowledge.heads import DEFAULT_HEAD
+from neurometa.support import workbooks
 from neurometa.support.arrays import Array, flat
 from neurometa.support.atomic import PathLike, atomic_write
 from neurometa.support.zipped_arrays import without_objects
@@ -22,6 +24,7 @@ from neurometa.support.zipped_arrays import without_objects
 # What spreadsheets run, in either character width and after any spaces. A bare number is harmless.
 _FORMULA = "^[\t\r]|^[\\s\u00a0\u3000]*[=+@\\-\uff1d\uff0b\uff20\uff0d]"
 _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+_FOR_PEOPLE = (".xlsx", ".csv", ".tsv", ".parquet")
 
 
 def to_table(outcome: Outcome, first_row: int) -> Any:
@@ -38,24 +41,41 @@ def to_table(outcome: Outcome, first_row: int) -> Any:
         for name, values in by_head.items():
             columns |= _by_slot(heads[name], field, values)
     columns |= {field: getattr(outcome, field) for field in ROW_FIELDS}
+    return table_of(columns)
+
+
+def table_of(columns: Mapping[str, Array]) -> Any:
     return pa.table({title: _arrow(values) for title, values in columns.items()})
 
 
 def write_table(path: PathLike, suffix: str, outcomes: Iterable[Outcome]) -> None:
     """Chunks wait on disk until all are seen, since a late one may bring a new column."""
     with atomic_write(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as scratch:
-        schema, tables = _under_one_schema(outcomes, Spool(scratch))
-        if suffix == ".parquet":
-            writer = pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True)
+        _write(file, suffix, *_under_one_schema(outcomes, Spool(scratch)))
+
+
+def write_whole(path: PathLike, table: Any) -> None:
+    """Write a table that a person will open, and so also as a workbook."""
+    if (suffix := Path(path).suffix.lower()) not in _FOR_PEOPLE:
+        raise InputError(f"Cannot write {path}: its name must end in {', '.join(_FOR_PEOPLE)}.")
+    with atomic_write(path) as file:
+        if suffix == ".xlsx":
+            workbooks.write(file, table.to_pydict())
         else:
-            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
-            writer = pyarrow.csv.CSVWriter(
-                file, _inert(schema.empty_table()).schema, write_options=options
-            )
-            tables = map(_inert, tables)
-        with writer:
-            for table in tables:
-                writer.write_table(table)
+            _write(file, suffix, table.schema, [table] if len(table) else [])
+
+
+def _write(file: BinaryIO, suffix: str, schema: Any, tables: Iterable[Any]) -> None:
+    if suffix == ".parquet":
+        writer = pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True)
+    else:
+        options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+        inert = _inert(schema.empty_table()).schema
+        writer = pyarrow.csv.CSVWriter(file, inert, write_options=options)
+        tables = map(_inert, tables)
+    with writer:
+        for table in tables:
+            writer.write_table(table)
 
 
 def _reads_as_a_word(head: Head) -> bool:

@@ -107,7 +107,7 @@ def _parts(
     is_whole: bool,
     rows: int | None,
 ) -> Iterator[Labelled]:
-    with decompressed(path) as plain, _naming(path), ExitStack() as stack:
+    with decompressed(path) as plain, naming(path), ExitStack() as stack:
         kind = kind_of(plain)
         _check_options(path, kind, knowledge, options)
         if kind in (".npz", ".npy", "torch"):
@@ -146,7 +146,8 @@ def _check_options(path: PathLike, kind: str, knowledge: object, options: ReadOp
 
 
 @contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def naming(path: PathLike) -> Iterator[None]:
+    """Have any error about the input start with its path."""
     try:
         yield
     except InputError as error:

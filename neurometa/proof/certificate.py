@@ -66,7 +66,7 @@ class Certificate:
                 "rows, so no row is accepted. Even with no error it takes "
                 f"{fewest_rows(self.target, self.delta):,} independent accepted rows."
             )
-        return " ".join(filter(None, [text, self._advice]))
+        return " ".join(filter(None, [text, self.advice]))
 
     @property
     def _claim(self) -> str:
@@ -77,7 +77,8 @@ class Certificate:
         return f"{self._claim} for {label!r} {result if self.certified else 'is not certified'}"
 
     @property
-    def _advice(self) -> str | None:
+    def advice(self) -> str | None:
+        """What would certify more, in a sentence, if anything is worth saying."""
         if not self.outlook:
             return None
         if max(self.outlook.values()) >= self.coverage + _WORTH_HAVING:

@@ -1,12 +1,12 @@
-"""A sheet of an `.xlsx` workbook as CSV, so that it reads just as that would."""
+"""Writing an `.xlsx` workbook, and reading a sheet as CSV, so that it reads just as that would."""
 
 import csv
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from neurometa.errors import FormatError, InputError, LimitError, suggest
 from neurometa.support.atomic import PathLike
@@ -15,6 +15,7 @@ from neurometa.support.zipped_arrays import require_intact
 
 MAX_CELLS = 50_000_000
 _ROWS_SEARCHED = 50
+_MOST_ROWS, _MOST_COLUMNS = 1_048_575, 16_384
 
 
 @contextmanager
@@ -28,6 +29,34 @@ def as_csv(
         with Path(copy).open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(row and row + [""] * (width - len(row)) for row in rows)
         yield copy
+
+
+def write(file: BinaryIO, columns: Mapping[str, list[Any]]) -> None:
+    """One sheet. Text is never run as a formula, and what is typed into an empty cell is text."""
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    rows = [tuple(columns), *zip(*columns.values(), strict=True)]
+    if len(rows) > _MOST_ROWS + 1 or len(columns) > _MOST_COLUMNS:
+        raise LimitError(
+            f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns. Write CSV instead."
+        )
+    for text in (cell for row in rows for cell in row if isinstance(cell, str)):
+        if ILLEGAL_CHARACTERS_RE.search(text):
+            raise InputError(f"A workbook cannot hold the text {text!r}. Write CSV instead.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    sheet.freeze_panes = "A2"
+
+    def as_text(value: str | None) -> Any:
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type, cell.number_format = "s", "@"
+        return cell
+
+    for row in rows:
+        sheet.append([as_text(cell) if isinstance(cell, str | None) else cell for cell in row])
+    book.save(file)
 
 
 def _read(

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from neurometa.auditing.findings import Findings
-from neurometa.auditing.report import overview
+from neurometa.auditing.report import on_threshold, overview
 from neurometa.core.contracts import name_of
 from neurometa.proof.certificate import Certificate
 from neurometa.support.results import Undefined
@@ -24,6 +24,7 @@ _PARTS = (
     "cue_abstention",
     "confidence",
     "meta_d",
+    "weak_spots",
 )
 
 
@@ -39,6 +40,7 @@ def figures(audit: Findings) -> dict[str, Any]:
         "warnings": overview.warnings(audit),
         "corrector": _corrector(audit),
         "certificate": certificate and _certificate(certificate),
+        "code": "\n".join(on_threshold.code(audit)) or None,
         "best_cue": detectors and detectors.best,
         **{name: getattr(audit, name) for name in _PARTS},
         "slices": [{"name": name, "slices": each} for name, each in audit.slices.items()],

@@ -205,8 +205,8 @@ def label_errors(audit: Findings, head: str) -> Section:
     grid = Grid(columns, rows, labels=3, shown=5, total=len(found))
     return Section(
         title,
-        f"The model contradicts {several(len(found), 'true label')} with more than its usual "
-        "confidence. Look at these first.",
+        f"The model contradicts {several(len(found), 'true label')} at a confidence at which it is "
+        "seldom wrong. Look at these first.",
         [grid, Gallery("The most doubtful", cards, in_text=False)] if cards else [grid],
         "These are leads: a model can be confidently wrong. Correcting only the labels that it "
         "disputes flatters it.",

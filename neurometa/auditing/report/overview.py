@@ -48,8 +48,16 @@ def notes(audit: Findings) -> list[str]:
     return [note for note in found if note]
 
 
+def asides(audit: Findings) -> list[str]:
+    """The notes of a report that opens on something else than a correction."""
+    if not (audit.selection and audit.selection.is_automatic):
+        return [_unchecked(audit)]
+    verdict = "A correction is unproven." if audit.verdict == "unproven" else headline(audit)
+    return [_unchecked(audit), f"{verdict} {_origin(audit)}"]
+
+
 def warnings(audit: Findings) -> list[str]:
-    stale = getattr(audit.outcome.source, "stale", None)
+    stale = audit.outcome.source and audit.outcome.source.stale
     found = [rule_warning(audit), stale and f"The corrector was marked stale: {stale}."]
     found += audit.caveats
     return [warning for warning in found if warning]
@@ -142,8 +150,7 @@ def _without_reasoner(audit: Findings, gate: str) -> str:
         return f"Abstaining {gate} was not shown to help, and is not adopted."
     where = "on the least confident rows" if audit.outcome.source.min_precision else gate
     text = f"The corrector has no reasoner, and abstains {where}."
-    is_automatic = audit.selection and audit.selection.detectors.scores
-    if is_automatic and not audit.metric.sees_status:
+    if audit.selection and audit.selection.is_automatic and not audit.metric.sees_status:
         return f"There are too few labelled rows or groups to learn a relabelling. {text}"
     return text
 

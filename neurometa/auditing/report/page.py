@@ -86,6 +86,21 @@ class Gallery:
 
 
 @dataclass(frozen=True)
+class Code:
+    """Lines to paste, which are never wrapped in text."""
+
+    lines: Sequence[str]
+    in_text: ClassVar[bool] = True
+    kind: ClassVar[str] = "code"
+
+    def text_lines(self) -> Iterator[str]:
+        return (f"    {_printable(line)}" for line in self.lines)
+
+
+Block: TypeAlias = Grid | Chart | Gallery | Code | Timelines | Pictures
+
+
+@dataclass(frozen=True)
 class Section:
     """`text` is the finding. `help` says how to read the blocks, and is left out of a terminal.
 
@@ -94,14 +109,14 @@ class Section:
 
     title: str
     text: str
-    blocks: Sequence[Grid | Chart | Gallery | Timelines | Pictures] = ()
+    blocks: Sequence[Block] = ()
     help: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Report:
-    """`tone` is a verdict. `figures` are the (label, value) pairs under the headline.
+    """`tone` is a verdict, or "certified". Under the headline stand `blocks` and the `figures`.
 
     The JSON is `data`, followed by that of each section.
     """
@@ -114,16 +129,15 @@ class Report:
     warnings: Sequence[str] = ()
     title: str = "neurometa audit"
     data: Mapping[str, Any] = field(default_factory=dict)
+    blocks: Sequence[Block] = ()
 
     def __str__(self) -> str:
-        lines = [_printable(self.headline)]
+        lines = [_printable(self.headline), *_in_text(self.blocks)]
         for paragraph in [*(f"Warning: {warning}" for warning in self.warnings), *self.notes]:
             lines += _wrapped(paragraph)
         for section in self.sections:
             lines += ["", _printable(section.title), *_wrapped(section.text, "  ")]
-            for block in section.blocks:
-                if isinstance(block, Grid | Gallery) and block.in_text:
-                    lines += block.text_lines()
+            lines += _in_text(section.blocks)
         return "\n".join(lines)
 
     def html(self, inline: bool = False) -> str:
@@ -139,6 +153,12 @@ class Report:
 
     def to_html(self, path: PathLike) -> None:
         _write(path, self.html())
+
+
+def _in_text(blocks: Sequence[Block]) -> Iterator[str]:
+    for block in blocks:
+        if isinstance(block, Grid | Gallery | Code) and block.in_text:
+            yield from block.text_lines()
 
 
 def _write(path: PathLike, text: str) -> None:
