@@ -28,7 +28,7 @@ def test_a_plain_classifier_comes_away_with_something(plain):
     text = " ".join(str(audit).split())
     for finding in ("LowConfidence was chosen", "can be certified", "five times", "relabelling"):
         assert finding in text
-    assert text.index("Likely label errors") < text.index("When to correct")
+    assert text.index("Where the model fails") < text.index("What abstaining buys")
 
 
 def test_an_idle_correction_is_not_shown_as_before_and_after(plain):
