@@ -85,11 +85,13 @@ class Population:
             low, high = (middle, high) if gains else (low, middle)
         return high
 
-    def samples(self, trials: int) -> Iterator[tuple[np.ndarray, nm.Predictions, np.ndarray]]:
+    def samples(
+        self, trials: int, about: int = ROWS
+    ) -> Iterator[tuple[np.ndarray, nm.Predictions, np.ndarray]]:
         """The rows drawn, the model's predictions for them, and the labels at hand."""
         for seed in range(trials):
             rng = np.random.default_rng(seed)
-            drawn = rng.integers(len(self.sizes), size=round(ROWS / self.sizes.mean()))
+            drawn = rng.integers(len(self.sizes), size=round(about / self.sizes.mean()))
             groups = np.repeat(np.arange(len(drawn)), self.sizes[drawn])
             within = np.arange(len(groups)) - np.searchsorted(groups, groups)
             rows = self.starts[drawn][groups] + within
@@ -137,9 +139,11 @@ MEASURES = {
 }
 
 
-def helps(population: Population, metric: object, harm: float, trials: int) -> float:
+def helps(
+    population: Population, metric: object, harm: float, trials: int, about: int = ROWS
+) -> float:
     corrected, verdicts = population.corrected(harm), []
-    for rows, predictions, labels in population.samples(trials):
+    for rows, predictions, labels in population.samples(trials, about):
         outcome = nm.Outcome.from_labels(predictions, corrected[rows])
         verdicts.append(nm.audit(predictions, labels, outcome, metric=metric).verdict)
     return verdicts.count("helps") / trials
@@ -161,7 +165,11 @@ def useless(data: Path, results: Results) -> None:
 
 def useful(data: Path, results: Results) -> None:
     for name, population, metric, harm in cases():
-        results.add(f"{name}: real gain found", helps(population, metric, harm / 2, POWER_TRIALS))
+        # A thousand rows make too few groups to show a gain of two points.
+        trials, about = (
+            (POWER_TRIALS // 4, 8 * ROWS) if population.setting.groups else (POWER_TRIALS, ROWS)
+        )
+        results.add(f"{name}: real gain found", helps(population, metric, harm / 2, trials, about))
 
 
 def certificates(data: Path, results: Results) -> None:

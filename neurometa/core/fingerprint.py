@@ -15,7 +15,9 @@ Kind = TypeVar("Kind", bound=type)
 _KEPT = 1024
 _FALSE_ALARM = 1e-4
 # Eleven bits of a float32's fraction survive a trip through a text file or another device.
-_DROPPED_BITS = 12
+# Many rows need more, to be told apart.
+_DROPPED_BITS = (12, 8, 4, 0)
+_TOLD_APART = 0.97
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,21 +31,26 @@ class Fingerprint:
     """At most how often a new row repeats one that occurs once, by Good and Turing's estimate."""
     digest: int | None
     """The sum of all the hashes, which tells the very same rows even if none occurs once."""
+    dropped_bits: int
 
     @classmethod
     def of(cls, predictions: Predictions) -> "Fingerprint":
-        hashes = _hashes(predictions)
-        distinct, counts = np.unique(hashes, return_counts=True)
+        most = len(np.unique(_hashes(predictions, 0)))
+        for dropped_bits in _DROPPED_BITS:
+            hashes = _hashes(predictions, dropped_bits)
+            distinct, counts = np.unique(hashes, return_counts=True)
+            if len(distinct) >= _TOLD_APART * most:
+                break
         single, twice = distinct[counts == 1], int((counts == 2).sum())
         share = 1.0 if len(single) <= _KEPT else float(single[_KEPT]) / 2**64
         chance = 2 * (twice + 3 * twice**0.5 + 3) / max(len(hashes), 1)
-        return cls(single[:_KEPT], share, chance, _digest(predictions, hashes))
+        return cls(single[:_KEPT], share, chance, _digest(predictions, hashes), dropped_bits)
 
     def share_of(self, predictions: Predictions) -> float:
         """About what share of these rows were among the sketched ones. 0 unless that is sure."""
         from scipy.special import pdtrc
 
-        hashes = _hashes(predictions)
+        hashes = _hashes(predictions, self.dropped_bits)
         if self.digest is not None and self.digest == _digest(predictions, hashes):
             return 1.0
         found = int(np.isin(self.hashes, hashes).sum())
@@ -78,7 +85,7 @@ def remembers_rows(kind: Kind) -> Kind:
     return kind
 
 
-def _hashes(predictions: Predictions) -> Array:
+def _hashes(predictions: Predictions, dropped_bits: int) -> Array:
     """One for each row, of its labels and their confidences, whatever the order of the classes."""
     total = np.zeros(len(predictions), np.uint64)
     for name, head in predictions.heads.items():
@@ -86,7 +93,7 @@ def _hashes(predictions: Predictions) -> Array:
         cells = _named(head.values, flat(scores.codes))
         if scores.has_confidence:
             bits = (flat(scores.log_confidence()) + 0.0).astype(np.float32).view(np.uint32)
-            cells = cells << np.uint64(32) | bits >> np.uint32(_DROPPED_BITS)
+            cells = cells << np.uint64(32) | bits >> np.uint32(dropped_bits)
         slots = _mixed(np.arange(cells.shape[1], dtype=np.uint64))
         total += _mixed(cells + slots).sum(axis=1, dtype=np.uint64)
     return _mixed(total)

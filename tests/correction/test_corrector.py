@@ -8,25 +8,10 @@ import neurometa as nm
 from neurometa import cues, thresholds
 from neurometa.errors import InputError, NeurometaWarning, NotFittedError
 from neurometa.proof.splits import split
+from tests.correction.helpers import Column, Flip
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurometa.errors.NeurometaWarning")
 TRIALS = 200
-
-
-class Flip:
-    """Answers the other class."""
-
-    def repair(self, predictions, suspect=None):
-        self.suspect = suspect
-        return nm.Outcome.from_codes(predictions, {"label": 1 - predictions.codes()})
-
-
-class Column:
-    def __init__(self, name="noise"):
-        self.name = name
-
-    def score(self, predictions):
-        return predictions.context[self.name]
 
 
 def simulated(seed, right_share, units=400, size=1, **options):
