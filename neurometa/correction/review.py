@@ -149,7 +149,8 @@ def _best(outcome: Outcome, rows: Array, count: int) -> list[Outcome]:
     reasoner, predictions = _reasoner(outcome), outcome.predictions
     knowledge = knowledge_of(reasoner) or Knowledge()
     scores = {name: predictions.scores(name) for name in predictions.heads}
-    if not knowledge.rules and not any(each.has_distribution for each in scores.values()):
+    has_rivals = any(each.has_distribution or each.head.is_text for each in scores.values())
+    if not (knowledge.rules or has_rivals):
         count = 1  # The model named no second choice.
     if not knowledge.scene_rules:
         return list(reasoner.k_best(predictions[rows], count))

@@ -1,5 +1,6 @@
 """The review queue's table: labels as cells that a person can read and type, and back."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -74,6 +75,9 @@ def _separator(head: Head) -> str:
 
 
 def _cells(head: Head, codes: Array) -> Array:
+    if head.is_text:
+        # Quotes show its spaces, and stop a spreadsheet from taking it for a number or a date.
+        return np.array([f'"{head.classes[code]}"' for code in codes.tolist()], str)
     names, separator = [str(name) for name in head.attributes or head.classes], _separator(head)
     # Cells are read without their padding, so a space that is a class must show.
     names = [_SPACE if name == " " else name for name in names]
@@ -141,7 +145,11 @@ def _answers(block: Block, predictions: Predictions, name: str) -> Array:
     head, title = predictions.heads[name], _title(predictions.heads, name, "answer")
     typed, picked = _column(block, title), _picked(block, title.removesuffix("answer"))
     vocabulary = Vocabulary(head.attributes or head.classes, takes_positions=False)
-    if predictions.scores(name).has_open_classes and not head.shape:
+    if predictions.scores(name).has_open_classes and not (head.shape or head.is_text):
+        # Lest a choice that a spreadsheet has rewritten pass for a new class.
+        for row, cell in enumerate(picked):
+            if cell and vocabulary.find(cell) is None and vocabulary.find(cell[1:]) is None:
+                raise InputError(f"The choice {cell!r} that is picked, row {row}, is no class.")
         new = [cell for cell in typed if cell not in (None, _UNSURE)]
         vocabulary = vocabulary.extended(new, True, f"column {title!r}")
     labels, separator = np.full((len(block), head.size), None, object), _separator(head)
@@ -168,6 +176,8 @@ def _picked(block: Block, prefix: str) -> list[str | None]:
 
 
 def _slots(cell: str, head: Head, separator: str, classes: Vocabulary, place: str) -> list[Any]:
+    if head.is_text:
+        return [None if cell == _UNSURE else re.sub(r'^"(.*)"$', r"\1", cell, flags=re.DOTALL)]
     if cell.startswith("'") and classes.find(cell) is None and not cell.startswith("' "):
         cell = cell[1:]  # which kept a spreadsheet from running it
     if cell == _UNSURE and classes.find(cell) is None:

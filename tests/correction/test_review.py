@@ -124,6 +124,8 @@ def test_bare_labels_have_one_choice_and_take_a_new_class():
     assert "choice_2" not in frame
     labels = nm.read_review(frame.assign(answer=["fox", None, "Cat"]), predictions)
     assert labels["label"].tolist() == ["cat", "fox", None]
+    with pytest.raises(InputError, match="'7' that is picked, row 0, is no class"):
+        nm.read_review(frame.assign(pick=1, choice_1="7"), predictions)
 
 
 def test_every_shape_of_head_comes_back(tmp_path):
