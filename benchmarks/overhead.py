@@ -1,8 +1,10 @@
 """What neurometa adds to a project: at import, beside a network, for one row, and at scale."""
 
+import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,14 @@ from scaling import card_corrector, dask_matches_serial, rows_scale_linearly, st
 import neurometa as nm
 
 BATCH = 64
+FIRST_ANSWER = """
+import sys
+import numpy as np
+import neurometa as nm
+corrector = nm.Corrector.load(sys.argv[1])
+row = nm.Predictions.from_logits(np.eye(10)[[[1] * 16]], knowledge=corrector.knowledge)
+assert corrector(row).to_records()[0]["status"] == "repaired"
+"""
 
 
 def startup(data, results):
@@ -30,6 +40,24 @@ def startup(data, results):
     }
     for name, command in commands.items():
         results.add(f"{name}, as a share of that", process(*command) / baseline, at_most=0.2)
+
+
+def first_answer(data, results):
+    """A fresh process loads a corrector and repairs one card, with the kernels cached on disk."""
+
+    def process(*arguments):
+        times = []
+        for _ in range(5):
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            subprocess.run([sys.executable, "-c", *arguments], check=True)
+            times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+        return min(times)
+
+    with tempfile.TemporaryDirectory() as folder:
+        card_corrector(data).save(path := Path(folder, "cards.nm"))
+        own = process(FIRST_ANSWER, path)
+    results.add("first answer, processor s", own)
+    results.add("first answer / importing numba alone", own / process("import numba"))
 
 
 def cards(data):
@@ -102,4 +130,4 @@ def single_row(data, results):
 
 if __name__ == "__main__":
     scale = (rows_scale_linearly, streaming_is_flat, dask_matches_serial)
-    main(__doc__, startup, beside_resnet, single_row, *scale)
+    main(__doc__, startup, first_answer, beside_resnet, single_row, *scale)

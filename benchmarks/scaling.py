@@ -1,4 +1,4 @@
-"""Ten times the rows: time, memory when streamed, and the same repair on a Dask cluster."""
+"""Many rows: time, memory when streamed, files beside pandas, and a repair on a Dask cluster."""
 
 import contextlib
 import io
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,15 +42,19 @@ def card_corrector(data):
     return corrector.fit(*nm.read(data / "cards/val.npz", knowledge))
 
 
+def card_columns(data, rows):
+    probs = card_probs(data, rows)
+    columns = {f"digit[{slot}]_prob_{n}": probs[:, slot, n] for slot, n in np.ndindex(16, 10)}
+    return {"id": np.arange(rows), **columns}
+
+
 def streamed_commands(data):
     """(name, [the command on few rows, on many]) for each command and kind of table."""
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.parquet
 
-    probs = card_probs(data, MANY)
-    columns = {f"digit[{slot}]_prob_{n}": probs[:, slot, n] for slot, n in np.ndindex(16, 10)}
-    table = pa.table({"id": np.arange(MANY), **columns})
+    table = pa.table(card_columns(data, MANY))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         card_corrector(data).save(folder / "cards.nm")
@@ -80,6 +85,10 @@ def processor_seconds(work):
     return time.process_time() - start
 
 
+def least(work):
+    return min(processor_seconds(work) for _ in range(3))
+
+
 def rows_scale_linearly(data, results):
     """Within one process, so that the fixed cost of starting Python does not flatter the ratio."""
 
@@ -95,6 +104,36 @@ def rows_scale_linearly(data, results):
     compare("corrector, in memory", partial(corrector, cards[:FEW]), partial(corrector, cards))
     for name, commands in streamed_commands(data):
         compare(name, *(partial(quietly, command) for command in commands))
+
+
+def apply_beside_pandas(data, results):
+    """The whole of `apply`, against pandas reading its input, and also writing its output."""
+    import pandas as pd
+
+    rows = 4 * FEW
+    digits, labels = nm.read(data / "cards/val.npz")
+    first_digit = nm.Predictions.from_probs(digits.probs()[:, 0])
+    probs = card_probs(data, rows)[:, 0]
+    narrow = {"id": [f"images/{row:07}.jpg" for row in range(rows)]}
+    jobs = {
+        "160 columns": (card_corrector(data), card_columns(data, rows)),
+        "10 columns": (
+            nm.Corrector(threshold=0.5).fit(first_digit, labels["digit"][:, 0]),
+            narrow | {f"prob_{n}": probs[:, n] for n in range(10)},
+        ),
+    }
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for (title, (corrector, columns)), kind in product(jobs.items(), ("parquet", "csv")):
+            corrector.save("c.nm")
+            read, write = getattr(pd, f"read_{kind}"), getattr(pd.DataFrame, f"to_{kind}")
+            write(pd.DataFrame(columns), source := f"in.{kind}", index=False)
+            own = least(partial(quietly, ["apply", "c.nm", source, "-o", out := f"out.{kind}"]))
+            reading = least(partial(read, source))
+            writing = least(partial(write, read(out), out, index=False))
+            name = f"apply, {title}, {kind}"
+            results.add(f"{name}: rows a second", rows / own)
+            results.add(f"{name}: time / pandas reading", own / reading)
+            results.add(f"{name}: time / pandas reading and writing", own / (reading + writing))
 
 
 def streaming_is_flat(data, results):
@@ -137,4 +176,4 @@ def dask_matches_serial(data, results):
 
 
 if __name__ == "__main__":
-    main(__doc__, rows_scale_linearly, streaming_is_flat, dask_matches_serial)
+    main(__doc__, rows_scale_linearly, apply_beside_pandas, streaming_is_flat, dask_matches_serial)

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -83,7 +83,8 @@ class Block:
         """Ids or groups. Text is tidied, and what has a type is left as it is, for joining on."""
         cells = self.table.column(column)
         if self.is_text:
-            return self.values(column)
+            cells = pc.utf8_trim(cells, PADDING)
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
         return np.asarray((bytes_as_text(cells) if is_bytes(cells.type) else cells).to_numpy())
 
     def plain(self, column: int) -> Array:
@@ -125,6 +126,10 @@ class Block:
 
     def _parsed(self, cells: Any, column: int) -> Array:
         """Numbers as people write them: padded, with a decimal comma, or as a percentage."""
+        # A failing cast is slow, so the first cells show whether to try it.
+        with suppress(pa.ArrowInvalid):
+            cells[:8].cast(pa.float64())
+            return np.asarray(cells.cast(pa.float64()).to_numpy())
         cells = pc.utf8_trim(cells.cast(pa.large_string()), PADDING)
         has_points = any(
             pc.any(pc.match_substring(part, ".")).as_py() for part in (cells[:8], cells)

@@ -67,7 +67,11 @@ def write_whole(path: PathLike, table: Any) -> None:
 
 def _write(file: BinaryIO, suffix: str, schema: Any, tables: Iterable[Any]) -> None:
     if suffix == ".parquet":
-        writer = pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True)
+        # Looking for repeats among ids and scores would take most of the time.
+        repeating = [f.name for f in schema if f.name != "id" and not pa.types.is_floating(f.type)]
+        writer = pyarrow.parquet.ParquetWriter(
+            file, schema, use_dictionary=repeating, write_page_checksum=True
+        )
     else:
         options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
         inert = _inert(schema.empty_table()).schema

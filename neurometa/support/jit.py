@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -13,9 +14,12 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, which a full disk or a damaged file only makes slower."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            # numba would first import all that its compiler knows, and scipy.linalg with it. That
+            # is a third of a fresh process's first answer, and compiled code needs only this.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling can raise anything
             with suppress(OSError):
                 self.flush()
