@@ -46,6 +46,7 @@ nav:
   - Finding and repairing errors:
       - cues.md
       - rules.md
+      - suggested-rules.md
       - debugging-rules.md
       - reasoners.md
       - hierarchies.md

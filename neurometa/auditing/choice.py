@@ -1,6 +1,7 @@
 """The cue and the reasoner that an audit chooses when it is given no outcome."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from neurometa import cues, reasoners
 from neurometa.auditing.abstention import Rankings
+from neurometa.auditing.rule_use import broken_by_truth
 from neurometa.auditing.selection import Detectors, Selection
 from neurometa.core.contracts import (
     Cue,
     Reasoner,
     checked_score,
+    knowledge_of,
     name_of,
     offers,
     unmet_need,
@@ -24,6 +27,7 @@ from neurometa.correction.claims import Run
 from neurometa.correction.corrector import Corrector, fit_in, trial_for
 from neurometa.cues.shared.advantage import advantage
 from neurometa.errors import InputError, NeurometaWarning
+from neurometa.knowledge import Knowledge
 from neurometa.proof.comparison import compare
 from neurometa.proof.correctness import answer_marks
 from neurometa.proof.leaks import leak_caveat, leaking_columns
@@ -31,6 +35,7 @@ from neurometa.proof.metrics import Metric
 from neurometa.proof.ranking import Ranking
 from neurometa.proof.splits import units
 from neurometa.proof.trial import HELD_OUT
+from neurometa.suggestion.suggest import suggest_rules
 from neurometa.support.arrays import Array, flat
 from neurometa.support.results import Undefined
 from neurometa.support.rows import FrozenMap
@@ -84,12 +89,35 @@ class Choice:
     def automatic(self) -> tuple[Outcome, Selection]:
         with warnings.catch_warnings(action="ignore", category=NeurometaWarning):
             # Candidates that nobody asked for have nothing to warn of.
-            return self._reported(*self._best())
+            suggested = self._suggested()
+            found = suggested and self._under(suggested)
+            outcome, selection = found or self._reported(*self._best())
+        return outcome, replace(selection, suggested=suggested)
 
-    def _best(self) -> tuple[_Fitted, Detectors]:
-        head = self.metric.head if self.metric.head in self.predictions.heads else None
+    def _suggested(self) -> Knowledge | None:
+        """Rules from the tuning rows alone, if the user brought none."""
+        knowledge = self.predictions.knowledge
+        if (knowledge and knowledge.rules) or not self._can_learn(self.marks.known):
+            return None
+        suggested = suggest_rules(self.tuning, self.tuning_truth, seed=self.trial.terms.seed)
+        return suggested if suggested.rules else None
+
+    def _under(self, suggested: Knowledge) -> tuple[Outcome, Selection] | None:
+        """The same choice with suggested rules, if they win it. The split stays the same."""
+        try:
+            ruled = self.predictions.with_knowledge(suggested)
+            choice = Choice(ruled, self.trial.truth, self.template)
+            choice.trial.sample = self.trial.sample
+            best, detectors = choice._best(self._reasoners())
+        except InputError:
+            # The true labels may suggest what the model could never obey.
+            return None
+        wins = knowledge_of(best.corrector.fitted.policy.reasoner) == suggested
+        return choice._reported(best, detectors) if wins and _tuning_gain(best) > 0 else None
+
+    def _best(self, rivals: Sequence[Reasoner] = ()) -> tuple[_Fitted, Detectors]:
         tried, failed = {}, {}
-        for cue in _candidate_cues(self.predictions, head):
+        for cue in _candidate_cues(self.predictions, self._head):
             try:
                 tried[name_of(cue)] = self._tried(cue)
             except InputError as error:
@@ -100,8 +128,7 @@ class Choice:
             for name, each in tried.items()
             if name == detectors.best or not offers(each.cue, "fit")
         ]
-        labelled_units = np.unique(units(len(self.tuning), self.tuning.groups)[self.marks.known])
-        repairs = _candidate_reasoners(self.predictions, head, self.metric, len(labelled_units))
+        repairs = [*self._reasoners(), *rivals]
         if not gates and not repairs:
             raise InputError(
                 "The model states no confidence, so a cue has to be learned, and "
@@ -114,6 +141,25 @@ class Choice:
         if gates and self.metric.sees_status:
             best = max(best, self._fitted(cue=gates), key=_tuning_gain)
         return best, detectors
+
+    @property
+    def _head(self) -> str | None:
+        return self.metric.head if self.metric.head in self.predictions.heads else None
+
+    def _reasoners(self) -> list[Reasoner]:
+        can_learn = self._can_learn(self.marks.known)
+        found = _candidate_reasoners(self.predictions, self._head, self.metric, can_learn)
+        knowledge = self.predictions.knowledge
+        if knowledge and _weighs_heads(self.predictions, knowledge):
+            by_truth = broken_by_truth(self.tuning, self.tuning_truth)
+            broken = [by_truth[name] for name, rule in knowledge.rules.items() if rule.is_hard]
+            if self._can_learn(self.marks.known & ~np.any(broken, axis=0)):
+                found.append(reasoners.MostProbable(knowledge, fit_heads=True))
+        return found
+
+    def _can_learn(self, rows: Array) -> bool:
+        """Whether these tuning rows come from enough groups to fit anything on."""
+        return len(np.unique(units(len(self.tuning), self.tuning.groups)[rows])) >= _FEWEST_TO_LEARN
 
     def _tried(self, cue: Cue) -> _Tried:
         folds = self.trial.tuning
@@ -194,10 +240,10 @@ def _candidate_cues(predictions: Predictions, head: str | None) -> list[Cue]:
 
 
 def _candidate_reasoners(
-    predictions: Predictions, head: str | None, metric: Metric, labelled_units: int
+    predictions: Predictions, head: str | None, metric: Metric, can_learn: bool
 ) -> list[Reasoner]:
     """The rules if there are any, and otherwise whatever can be learned from the rows."""
-    knowledge, can_learn = predictions.knowledge, labelled_units >= _FEWEST_TO_LEARN
+    knowledge = predictions.knowledge
     has_scores = all(predictions.scores(name).has_distribution for name in predictions.heads)
     found: list[Reasoner] = []
     if knowledge and knowledge.rules:
@@ -213,6 +259,12 @@ def _candidate_reasoners(
             if not each.attributes and leaves.issuperset(map(str, each.classes))
         ]
     return found
+
+
+def _weighs_heads(predictions: Predictions, knowledge: Knowledge) -> bool:
+    """Whether weights for the heads could change a label: against each other, or a soft rule."""
+    is_soft = [rule.weight is not None for rule in knowledge.rules.values()]
+    return bool(is_soft) and (len(predictions.heads) > 1 or any(is_soft))
 
 
 def held_out_share(predictions: Predictions, truth: Truth) -> float:

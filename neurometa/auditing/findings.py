@@ -25,6 +25,7 @@ from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
 from neurometa.errors import InputError
+from neurometa.knowledge import Knowledge
 from neurometa.proof.certificate import Certificate, Targets
 from neurometa.proof.comparison import Comparison, Verdict
 from neurometa.proof.correctness import answer_marks, scored_heads
@@ -110,7 +111,12 @@ class Findings:
     def has_rules(self) -> bool:
         """Whether the user brought any."""
         knowledge = self.all_rows[0].knowledge
-        return bool(knowledge and knowledge.rules)
+        return bool(knowledge and knowledge.rules and not self.suggested)
+
+    @property
+    def suggested(self) -> Knowledge | None:
+        """The rules that an audit with none found on its tuning rows, whether or not they help."""
+        return self.selection.suggested if self.selection else None
 
     @cached_property
     def corrector(self) -> Any:

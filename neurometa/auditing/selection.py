@@ -7,6 +7,7 @@ from neurometa.auditing.abstention import Rankings
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
+from neurometa.knowledge import Knowledge
 from neurometa.proof.sample import Sample
 from neurometa.support.arrays import Array
 from neurometa.support.results import Undefined
@@ -36,6 +37,8 @@ class Selection:
     certified: Outcome | None
     """The corrector's answers on the held-out rows, if it has a `min_precision`."""
     sample: Sample | None = None
+    suggested: Knowledge | None = None
+    """The rules that the tuning rows suggested, where the user brought none."""
 
     @property
     def is_automatic(self) -> bool:

@@ -1,7 +1,7 @@
 """A function for each command, of the same name. It returns what was required but not met."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from neurometa.files.options import ReadOptions
 from neurometa.files.reading import read_for, stream_for
 from neurometa.files.vocabulary import typed
 from neurometa.files.writing import write_chunks
-from neurometa.knowledge import Knowledge
+from neurometa.knowledge import Head, Knowledge
 from neurometa.proof.certificate import Targets
 from neurometa.proof.ranking import ranking_of
 from neurometa.proof.trial import Terms
 from neurometa.reasoners.most_probable import MostProbable
+from neurometa.suggestion.suggest import suggest_rules
 from neurometa.support.arrays import flat
 
 
@@ -93,13 +94,7 @@ def audit(options: Namespace) -> str | None:
 
     heads = corrector.fitted.schema.heads if corrector else {}
     knowledge = (corrector and corrector.knowledge) or knowledge
-    reading = _reading(options, labels=options.labels)
-    predictions, labels = read_for(heads, options.predictions, knowledge, reading)
-    if labels is None:
-        raise InputError(
-            f"{options.predictions} has no true labels, which an audit needs: a `label` column "
-            "(or --column label=NAME), HEAD.labels in an .npz file, or --labels beside an .npy."
-        )
+    predictions, labels = _labelled(options, heads, knowledge, "an audit")
     settings = _stated(
         metric=options.metric,
         delta=options.delta,
@@ -118,6 +113,40 @@ def audit(options: Namespace) -> str | None:
     for path in filter(None, outputs):
         print(f"Wrote {path}")
     return _unmet(options.require, result, min_precision)
+
+
+def suggest(options: Namespace) -> None:
+    knowledge = options.knowledge and Knowledge.load(options.knowledge)
+    inputs = [options.predictions, options.labels, *knowledge_files(options.knowledge)]
+    check_outputs([options.output], inputs)
+    predictions, labels = _labelled(options, {}, knowledge, "a suggestion")
+    found = suggest_rules(predictions, labels, **_stated(seed=options.seed))
+    advice = "To test whether they help, audit other rows with them."
+    if not found.rules:
+        advice = (
+            f"No rule stands out from chance in these {len(predictions):,} rows. Rules tie "
+            "several heads, attributes, the characters of a text or the rows of a scene."
+        )
+    if not options.output:
+        print(f"# {advice}\n{found.to_toml()}", end="")
+        return
+    found.save(options.output)
+    for name, rule in found.rules.items():
+        print(f"{name}: {rule}")
+    print(f"Wrote {options.output}. {advice}")
+
+
+def _labelled(
+    options: Namespace, heads: Mapping[str, Head], knowledge: Knowledge | None, job: str
+) -> tuple[Predictions, Any]:
+    reading = _reading(options, labels=options.labels)
+    predictions, labels = read_for(heads, options.predictions, knowledge, reading)
+    if labels is None:
+        raise InputError(
+            f"{options.predictions} has no true labels, which {job} needs: a `label` column "
+            "(or --column label=NAME), HEAD.labels in an .npz file, or --labels beside an .npy."
+        )
+    return predictions, labels
 
 
 def _stated(**settings: object) -> dict[str, Any]:

@@ -22,6 +22,7 @@ def build_parser() -> ArgumentParser:
         ("demo", _demo, "Train a small model, repair its mistakes, and show that this helped."),
         ("repair", _repair, "Give each row the most probable labels that satisfy the rules."),
         ("audit", _audit, "Find out, on labelled rows that chose nothing, if a correction helps."),
+        ("suggest", _suggest, "Propose rules that the true labels obey, to read and edit."),
         ("apply", _apply, "Run a saved corrector on new predictions."),
         ("review", _review, "Write the rows that a corrector does not accept, to be filled in."),
         ("label", _label, "Read a filled-in review queue, and save the rows with its labels."),
@@ -72,6 +73,16 @@ def _audit(command: ArgumentParser) -> None:
     add("--report", type=Path, metavar="R.html", help="write the report here")
     add("--json", type=Path, metavar="R.json", help="write the figures here")
     add("--save", type=Path, metavar="C.nm", help="write the chosen corrector here")
+
+
+def _suggest(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_predictions(command, with_labels=True)
+    add(
+        "-o", "--output", type=Path, metavar="K.toml", help="where to write them (the screen)"
+    )
+    add("--knowledge", type=Path, metavar="K", help="the heads, where the file does not say enough")
+    add("--seed", type=_from(0), metavar="N", help="decides the folds that try the rules (0)")
 
 
 def _apply(command: ArgumentParser) -> None:

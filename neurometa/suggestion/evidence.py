@@ -133,7 +133,7 @@ class Examples:
     @cached_property
     def choices(self) -> list[Head]:
         """The heads whose label is one class."""
-        return [head for head in self.heads.values() if not head.shape]
+        return [head for head in self.heads.values() if not head.shape and not head.is_text]
 
     def codes(self, head: Head) -> Array:
         """The true or given codes, negative where unknown."""

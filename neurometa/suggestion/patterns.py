@@ -22,7 +22,7 @@ _KIND_OF = {character: kind for kind, characters in _KINDS.items() for character
 _MOST_FORMS, _LEAST_SHARE = 8, 0.01
 # So many rows must agree before a run of letters or digits is taken to be a fixed word.
 _FIXED_ROWS = 20
-_MOST_CASES = 6
+_MOST_CASES = 5
 _RANDOM_STRINGS = 500
 _TRIED = 10
 
@@ -170,6 +170,10 @@ class _Spelt:
 def _spelt(examples: Examples, head: Head) -> _Spelt | None:
     """None unless the head spells text, and some row has all of it."""
     codes, pieces = examples.codes(head), np.array(list(map(str, head.classes)), dtype=object)
+    if head.is_text:
+        rows = np.flatnonzero(codes >= 0)
+        alphabet = sorted({*string.ascii_letters, *string.digits, *"".join(pieces[codes[rows]])})
+        return _Spelt(examples, head, rows, pieces[codes[rows]], alphabet) if len(rows) else None
     if len(head.shape) != 1 or head.attributes:
         return None
     alphabet = [piece for code, piece in enumerate(pieces) if code != head.pad_code]

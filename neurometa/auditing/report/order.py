@@ -15,6 +15,7 @@ from neurometa.auditing.report import (
     on_correction,
     on_errors,
     on_scenes,
+    on_suggestions,
     on_threshold,
     on_weak_spots,
     opening,
@@ -41,8 +42,9 @@ def report_of(audit: Findings) -> Report:
 def _topics(audit: Findings) -> list[Topic]:
     if not opening.is_about_correcting(audit):
         correcting = [] if audit.verdict == "unproven" else _CORRECTING
-        return _TO_LOOK_AT + _ABSTAINING + correcting + _BY_CLASS
+        return _TO_LOOK_AT + _ABSTAINING + [on_suggestions.sections] + correcting + _BY_CLASS
     if audit.selection and audit.verdict == "unproven":
         # With no correction to speak of, what the user can act on comes first.
         return [on_threshold.sections, *_ABSTAINING, *_TO_LOOK_AT, *_CORRECTING, *_BY_CLASS]
-    return [on_threshold.sections, *_CORRECTING, *_ABSTAINING, *_BY_CLASS, *_TO_LOOK_AT]
+    first: list[Topic] = [on_threshold.sections, on_suggestions.sections]
+    return first + _CORRECTING + _ABSTAINING + _BY_CLASS + _TO_LOOK_AT

@@ -6,8 +6,9 @@ from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import wording
 from neurometa.auditing.report.page import Cell
 from neurometa.auditing.report.wording import count, level, metric_value, percent, several
-from neurometa.core.contracts import name_of
+from neurometa.core.contracts import knowledge_of, name_of
 from neurometa.core.outcome import STATUSES
+from neurometa.reasoners.most_probable import MostProbable
 
 _NAMED_RULES = 3
 
@@ -127,7 +128,7 @@ def _origin(audit: Findings) -> str | None:
     gate = f"where {cue} fires" if cue and not audit.outcome.fired.all() else "on every row"
     if policy.reasoner is None:
         return _without_reasoner(audit, gate)
-    system = f"{name_of(policy.reasoner)}, {gate}"
+    system = f"{name_of(policy.reasoner)}{_equipment(audit, policy.reasoner)}, {gate}"
     if audit.selection and not audit.outcome.status_codes.any() and audit.diagnosis.is_idle:
         tried = " or ".join(
             dict.fromkeys(c.reasoner for c in audit.outcome.source.fitted.candidates)
@@ -143,6 +144,17 @@ def _origin(audit: Findings) -> str | None:
     if audit.outcome.source.adopted:
         return f"The corrector runs {system}."
     return f"The corrector did not adopt {system}, when it was fitted, so it changes no label."
+
+
+def _equipment(audit: Findings, reasoner: object) -> str:
+    """What an audit gave a reasoner, beyond what the user brought."""
+    found = []
+    if audit.suggested and knowledge_of(reasoner) == audit.suggested:
+        found.append("the suggested rules")
+    if isinstance(reasoner, MostProbable) and reasoner.head_weights_:
+        weights = ", ".join(f"{name} {w:.3g}" for name, w in reasoner.head_weights_.items())
+        found.append(f"`fit_heads=True` ({weights})")
+    return f" with {' and '.join(found)}" if found else ""
 
 
 def _without_reasoner(audit: Findings, gate: str) -> str:
