@@ -78,9 +78,7 @@ def _audit(command: ArgumentParser) -> None:
 def _suggest(command: ArgumentParser) -> None:
     add = command.add_argument
     _add_predictions(command, with_labels=True)
-    add(
-        "-o", "--output", type=Path, metavar="K.toml", help="where to write them (the screen)"
-    )
+    add("-o", "--output", type=Path, metavar="K.toml", help="where to write them (the screen)")
     add("--knowledge", type=Path, metavar="K", help="the heads, where the file does not say enough")
     add("--seed", type=_from(0), metavar="N", help="decides the folds that try the rules (0)")
 

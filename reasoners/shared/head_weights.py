@@ -148,7 +148,10 @@ def _of_scenes(predictions: Predictions, truth: Truth, solver: Solver) -> Callab
 
     def fit_of(weights: Weights) -> _Fit:
         priced = _priced(solver, weights)
-        pieces = [surprises(weighted(part, weights.heads), *rest, priced) for part, *rest in parts]
+        pieces = [
+            surprises(weighted(part, weights.heads), starts, codes, priced)
+            for part, starts, codes in parts
+        ]
         return _Fit(np.concatenate(pieces))
 
     return fit_of

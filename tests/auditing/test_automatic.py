@@ -177,13 +177,15 @@ def test_rules_are_used_when_there_are_any():
     assert audit.rules["agree"].wrong_if_broken == 1
 
 
-@pytest.mark.parametrize(("metric", "verdict"), [("exact", "helps"), ("accuracy:fine", "harms")])
+@pytest.mark.parametrize(("metric", "verdict"), [("exact", "helps"), ("accuracy:fine", "unproven")])
 def test_cifar100(data, metric, verdict):
+    """Plain repair harms the fine head. Weights for the heads end that."""
     knowledge = nm.Knowledge.load(data / "cifar100/knowledge.toml")
     predictions, labels = nm.read(data / "cifar100/predictions.npz", knowledge=knowledge)
     # The embeddings change neither verdict, and their cues take most of the time.
     audit = nm.audit(predictions.bare(), labels, metric=metric)
     assert (audit.verdict, audit.corrector.adopted) == (verdict, verdict == "helps")
+    assert audit.corrector.fitted.policy.reasoner.head_weights_["coarse"] < 0.5
 
 
 def test_audioset_labels_break_their_own_ontology(data):
