@@ -40,6 +40,7 @@ class Combined(Relay):
     panel_: Panel | None = field(default=None, init=False, repr=False)
 
     _HOLDS = ("cues",)
+    reads_text = True
 
     @property
     def absent_(self) -> dict[str, list[Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Function:
 
     function: Callable[[Predictions], Any]
     needs: Collection[str] = ()
+    reads_text: ClassVar[bool] = True
 
     def score(self, predictions: Predictions) -> Array:
         return pooled(self.score_slots(predictions).values(), np.maximum)

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
 
 import numpy as np
 
 from neurometa.core.evidence import assignment_of, grounding_of, weights_of
 from neurometa.core.predictions import Predictions
 from neurometa.core.scene_violations import kept_mass
+from neurometa.core.text.evidence import Evidence
+from neurometa.core.text.ties import Tie, text_chunks, ties_of, untied
+from neurometa.cues.shared.slot_cue import by_tie
 from neurometa.errors import LimitError
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.diagram import Diagram
@@ -24,9 +29,15 @@ class InvalidMass:
     """
 
     knowledge: Knowledge
+    reads_text: ClassVar[bool] = True
 
     def score(self, predictions: Predictions) -> Array:
         predictions = predictions.with_knowledge(self.knowledge)
+        if predictions.text_heads:
+            shares = [_invalid_text(tie, predictions) for tie in ties_of(predictions)]
+            if (rest := untied(predictions)) and rest.knowledge:
+                shares.append(InvalidMass(rest.knowledge).score(rest))
+            return reduce(lambda a, b: a + b - a * b, shares)
         log_valid = np.zeros(len(predictions))
         for rows, diagram, weights, _ in _pieces(predictions, grounding_of(predictions)):
             log_valid[rows] += diagram.log_mass(weights, np.exp(weights))
@@ -38,6 +49,8 @@ class InvalidMass:
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
         """For each slot, 1 − P(its label | scores, rules), and 0 if no rule binds it."""
         bound = predictions.with_knowledge(self.knowledge)
+        if bound.text_heads:
+            return by_tie(predictions, bound, InvalidMass, _invalid_text)
         grounding = grounding_of(bound)
         layout = grounding.layout
         doubt = np.zeros((len(bound), len(layout.owners)))
@@ -53,6 +66,16 @@ class InvalidMass:
             name: doubt[:, layout.slots[head.name]].reshape(len(bound), *head.shape)
             for name, head in zip(predictions.heads, bound.heads.values(), strict=True)
         }
+
+
+def _invalid_text(tie: Tie, predictions: Predictions) -> Array:
+    """What a list of candidates leaves counts as invalid, since no answer can come from it."""
+    log_valid, rules = np.zeros(len(predictions)), tie.hard + tie.flags
+    for rows, some in text_chunks(predictions) if rules else ():
+        evidence = Evidence(tie, some, tie.prices)
+        evidence.require_compiled(rules)
+        log_valid[rows] = evidence.by_row(evidence.mass_by_case(rules)).known
+    return np.asarray(-np.expm1(np.minimum(log_valid, 0)))
 
 
 def _pieces(

@@ -21,6 +21,7 @@ class LowConfidence:
 
     head: str | None = None
     needs: ClassVar[frozenset[str]] = frozenset({"confidence"})
+    reads_text: ClassVar[bool] = True
 
     def score(self, predictions: Predictions) -> Array:
         require_needs(self, predictions)

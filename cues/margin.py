@@ -7,7 +7,8 @@ import numpy as np
 
 from neurometa.core.contracts import require_needs
 from neurometa.core.predictions import Predictions
-from neurometa.cues.shared.slot_cue import SlotCue, from_logits, rivals, row_sums
+from neurometa.core.scores.text import Text
+from neurometa.cues.shared.slot_cue import SlotCue, chosen_heads, from_logits, rivals, row_sums
 from neurometa.support.arrays import Array
 
 
@@ -17,7 +18,7 @@ class Margin(SlotCue):
 
     1 − (p₁ − p₂), for the two likeliest classes: 0 when certain, and 1 for a tie. Higher is more
     suspect, and a row scores as its closest slot. In the manner of margin sampling (Scheffer et al.
-    2001).
+    2001). On a text head, p₁ is the probability of the string read and p₂ that of the best other.
 
     Examples:
         >>> nm.cues.Margin().score(nm.Predictions.from_probs([[0.5, 0.3, 0.2]])).round(2)
@@ -26,10 +27,16 @@ class Margin(SlotCue):
 
     head: str | None = None
     needs: ClassVar[frozenset[str]] = frozenset({"probs"})
+    reads_text: ClassVar[bool] = True
 
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
         require_needs(self, predictions)
-        return from_logits(predictions, self.head, _closeness)
+        return {
+            name: -np.expm1(scores.log_confidence()) + np.exp(scores.log_rival())
+            if isinstance(scores := predictions.scores(name), Text)
+            else from_logits(predictions, name, _closeness)[name]
+            for name in chosen_heads(predictions, self.head)
+        }
 
 
 def _closeness(logits: Array, own: Array) -> Array:

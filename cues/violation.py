@@ -1,13 +1,17 @@
 """Rule violation: the model's own labels break the knowledge."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from neurometa.core.evidence import assignment_of, grounding_of
 from neurometa.core.predictions import Predictions
 from neurometa.core.scene_violations import clause_faults
+from neurometa.core.text.broken import broken_in
+from neurometa.core.text.ties import Tie
 from neurometa.core.violations import violation_counts
+from neurometa.cues.shared.slot_cue import by_tie
 from neurometa.knowledge import Knowledge
 from neurometa.support.arrays import Array
 
@@ -22,6 +26,7 @@ class Violation:
     """
 
     knowledge: Knowledge
+    reads_text: ClassVar[bool] = True
 
     def score(self, predictions: Predictions) -> Array:
         return violation_counts(predictions.with_knowledge(self.knowledge))
@@ -29,6 +34,8 @@ class Violation:
     def score_slots(self, predictions: Predictions) -> dict[str, Array]:
         """For each slot, the number of broken conditions that it takes part in."""
         bound = predictions.with_knowledge(self.knowledge)
+        if bound.text_heads:
+            return by_tie(predictions, bound, Violation, _broken_count)
         grounding = grounding_of(bound)
         assignment = assignment_of(bound, grounding)
         counts = np.zeros(assignment.shape)
@@ -48,3 +55,8 @@ class Violation:
             name: counts[:, grounding.layout.slots[head.name]].reshape(len(bound), *head.shape)
             for name, head in zip(predictions.heads, bound.heads.values(), strict=True)
         }
+
+
+def _broken_count(tie: Tie, predictions: Predictions) -> Array:
+    codes = {name: predictions.codes(name) for name in predictions.heads}
+    return sum(broken_in(tie, predictions, codes).values(), np.zeros(len(predictions)))

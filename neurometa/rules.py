@@ -3,8 +3,9 @@
 Arguments name slots as a rule would: "code", or "line[:8]". Digits may be integers or characters.
 """
 
+import re
 import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from neurometa.errors import InputError
 
@@ -17,10 +18,16 @@ __all__ = [
     "isbn13",
     "iso6346",
     "line_total",
+    "printed_date",
     "relation_types",
 ]
 
 _ALPHABET = string.digits + string.ascii_uppercase
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+_LEAP = "(0[48]|[2468][048]|[13579][26])"
 
 
 def ean(digits: str, length: int = 13) -> str:
@@ -94,7 +101,7 @@ def iban(characters: str, length: int) -> str:
 def date(digits: str, layout: str = "YYYYMMDD") -> str:
     """A day of the Gregorian calendar. Other characters of `layout` mark slots to pass over.
 
-    Years of two digits are taken to be from 2000 on.
+    Years of two digits are taken to be from 2000 on. A text head must be as long as the layout.
 
     Examples:
         >>> rule = nm.rules.date("day", "YYYY-MM-DD")
@@ -111,7 +118,51 @@ def date(digits: str, layout: str = "YYYYMMDD") -> str:
         f"((29 if {is_leap} else 28) if {month} == 2 else 30 if {month} in (4, 6, 9, 11) else 31)"
     )
     first_year = 1 if "YYYY" in layout else 0
-    return f"{year} >= {first_year} and 1 <= {month} <= 12 and 1 <= {day} <= {last}"
+    is_day = f"{year} >= {first_year} and 1 <= {month} <= 12 and 1 <= {day} <= {last}"
+    return f"fills({digits}, {len(layout)}) and {is_day}"
+
+
+def printed_date(
+    text: str,
+    order: str | Sequence[str] = "DMY",
+    *,
+    separators: Iterable[str] = ("-", "/", ".", " "),
+    months: Sequence[str | Sequence[str]] = _MONTHS,
+    before: str = "",
+    after: str = "",
+) -> str:
+    """A day of the calendar as it is printed: 5/3/18, 05-03-2018, 5 Mar 2018 or March 5, 2018.
+
+    A year has two digits, or is from 1900 to 2099. Between numbers the same separator stands both
+    times. With a month's name it may be any, a comma, or none.
+
+    Args:
+        text: A text head, or a head of characters with a pad.
+        order: "DMY", "MDY" or "YMD", or a list of those.
+        separators: What may stand between the parts. With "", numbers keep their leading zeros.
+        months: Twelve names, each of which may be cut to three letters. Or twelve lists of all
+            the spellings. Letter case does not matter.
+        before: A pattern for what comes first, such as "(DATE:)?".
+        after: A pattern for what follows, such as a time.
+
+    Examples:
+        >>> rule = nm.rules.printed_date("text", ["DMY", "YMD"], before="(DATE:)?")
+    """
+    orders, marks = [order] if isinstance(order, str) else order, list(map(re.escape, separators))
+    if not orders or not {*orders} <= {"DMY", "MDY", "YMD"}:
+        raise InputError(f"`order` must be 'DMY', 'MDY' or 'YMD', or a list of those: {order!r}.")
+    if len(months) != 12 or not all(months) or not marks:
+        raise InputError("A printed date needs twelve `months`, and at least one of `separators`.")
+    spellings = [[each, each[:3]] if isinstance(each, str) else each for each in months]
+    if months is _MONTHS:
+        spellings[8] = [*spellings[8], "Sept"]
+    names = [_either(map(_any_case, each)) for each in spellings]
+    loose = _either([*marks, ", ?", r"\. ", ""])
+    forms = [
+        *(form for mark in marks for form in _dates(orders, mark, None)),
+        *_dates(orders, loose, names),
+    ]
+    return f"matches({text}, {f'({before}){_either(forms)}({after})'!r})"
 
 
 def column_sum(addends: Sequence[str], total: str) -> str:
@@ -154,6 +205,30 @@ def relation_types(
         for name, (subjects, objects) in types.items()
     ]
     return f"all([{', '.join(clauses)}])"
+
+
+def _dates(orders: Sequence[str], gap: str, names: Sequence[str] | None) -> Iterator[str]:
+    """Patterns for the days that every month has, and for each of those that some lack."""
+    zero = "0?" if gap else "0"
+    months = names or [f"{zero}{month}" if month < 10 else str(month) for month in range(1, 13)]
+    any_year = "(19|20)?[0-9]{2}"
+    for day, numbers, year in [
+        (f"({zero}[1-9]|1[0-9]|2[0-8])", range(1, 13), any_year),
+        ("(29|30)", (1, *range(3, 13)), any_year),
+        ("31", (1, 3, 5, 7, 8, 10, 12), any_year),
+        ("29", (2,), f"((19|20)?{_LEAP}|(20)?00)"),
+    ]:
+        parts = {"D": day, "M": _either(months[number - 1] for number in numbers), "Y": year}
+        yield from (gap.join(parts[letter] for letter in order) for order in orders)
+
+
+def _either(patterns: Iterable[str]) -> str:
+    return f"({'|'.join(dict.fromkeys(patterns))})"
+
+
+def _any_case(word: str) -> str:
+    cases = (sorted({c, *(e for e in (c.upper(), c.lower()) if len(e) == 1)}) for c in word)
+    return "".join(f"[{re.escape(''.join(each))}]" for each in cases)
 
 
 def _weighted(digits: str, weights: Iterable[int]) -> str:

@@ -38,6 +38,7 @@ class Calibrated(Relay):
     reasoner_: Any = field(default=None, init=False, repr=False)
 
     _HOLDS = ("reasoner",)
+    reads_text = True
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         predictions, truth = labelled(predictions.with_knowledge(self.knowledge), labels)

@@ -37,6 +37,7 @@ class Chain(Relay):
     """False in a chain from format 1, whose certificate ranks unfired rows by the model alone."""
 
     _HOLDS = ("steps",)
+    reads_text = True
 
     def __init__(self, *reasoners: Reasoner, steps: tuple[Reasoner, ...] = ()) -> None:
         self.steps, self.steps_, self._assesses = (*reasoners, *steps), None, True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from neurometa.reasoners.scenes.solver import SceneSolver
 from neurometa.reasoners.scenes.weights import fitted_scene_weights
 from neurometa.reasoners.shared.head_weights import fitted_head_weights, weighted
 from neurometa.reasoners.shared.soft_weights import fitted_weights
+from neurometa.reasoners.text.solver import TextSolver
+from neurometa.reasoners.text.weights import fitted_text_weights
 from neurometa.support.arrays import Array, chunks, flat, to_numpy
 from neurometa.support.jobs import run_jobs
 
@@ -33,7 +35,8 @@ _SOLVER_ROWS = 128
 class MostProbable:
     """Repairs each row to the labelling of greatest probability that obeys the rules, exactly.
 
-    Under rules across rows it repairs whole scenes, and a row's confidence is its marginal.
+    Under rules across rows it repairs whole scenes, and a row's confidence is its marginal. On a
+    text head it finds the best string of any length, summed over its alignments.
 
     Args:
         knowledge: The heads and the rules.
@@ -64,6 +67,7 @@ class MostProbable:
     bound_work: int = 8
     head_weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
     weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
+    reads_text: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.knowledge, Knowledge):
@@ -84,6 +88,10 @@ class MostProbable:
         if not (self.fit_weights or self.fit_heads):
             return self
         bound, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
+        if bound.text_heads:
+            found = fitted_text_weights(bound, truth, self.fit_weights, self.fit_heads, self._under)
+            self.head_weights_, self.weights_ = found.heads or None, found.rules or None
+            return self
         if self.fit_weights:
             if self._is_across(bound):
                 self.weights_ = fitted_scene_weights(bound, truth, self._solver)
@@ -100,8 +108,8 @@ class MostProbable:
         """With `suspect`, only the marked slots may change, unless that leaves no solution."""
         bound = self._weighted(predictions)
         masks = None if suspect is None else _masks(predictions, bound, suspect)
-        if self._is_across(bound):
-            return self._of(predictions, self._scene_solver.repair(bound, masks))
+        if whole := self._whole_solver(bound):
+            return self._of(predictions, whole.repair(bound, masks))
         solver = self._solver
         because = partial(reason_for, solver, bound, masks)
         return self._of(predictions, self._outcomes(bound, solver.repair, masks, because)[0])
@@ -109,8 +117,8 @@ class MostProbable:
     def assess(self, predictions: Predictions) -> Outcome:
         """Keep the model's labels, but give their posterior and the hidden heads that fit them."""
         bound = self._weighted(predictions)
-        if self._is_across(bound):
-            return self._of(predictions, self._scene_solver.assess(bound))
+        if whole := self._whole_solver(bound):
+            return self._of(predictions, whole.assess(bound))
         return self._of(predictions, self._outcomes(bound, self._solver.assess)[0])
 
     def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
@@ -123,15 +131,21 @@ class MostProbable:
                 "Use `marginals` for a row's alternatives."
             )
         bound = self._weighted(predictions)
-        ranked = self._outcomes(bound, partial(self._solver.k_best, k=k))
+        if isinstance(whole := self._whole_solver(bound), TextSolver):
+            ranked = whole.k_best(bound, k)
+        else:
+            ranked = self._outcomes(bound, partial(self._solver.k_best, k=k))
         outcomes = [self._of(predictions, outcome) for outcome in ranked]
         return outcomes if len(bound) else outcomes * k
 
     def marginals(self, predictions: Predictions) -> dict[str, Array]:
-        """Each slot's posterior, laid out as `predictions.probs`. NaN where there is no diagram."""
+        """Each slot's posterior, laid out as `predictions.probs`. NaN where there is no diagram.
+
+        A text head has no slots, so it and the heads tied to it are left out.
+        """
         bound = self._weighted(predictions)
-        if self._is_across(bound):
-            return self._scene_solver.marginals(bound)
+        if whole := self._whole_solver(bound):
+            return whole.marginals(bound)
         heads = bound.heads
         result = {n: np.empty((len(bound), *h.shape, len(h.classes))) for n, h in heads.items()}
         for rows in self._spans(bound) if len(bound) else ():
@@ -145,9 +159,19 @@ class MostProbable:
     def _solver(self) -> Solver:
         return Solver(self.engine, self.time_limit, self.min_mass, self.weights_, self.bound_work)
 
-    @property
-    def _scene_solver(self) -> SceneSolver:
-        return SceneSolver(self._solver, self.n_jobs, self.progress)
+    def _whole_solver(self, predictions: Predictions) -> SceneSolver | TextSolver | None:
+        """Text and scenes cut the rows into chunks of their own."""
+        if predictions.text_heads and len(predictions):
+            return TextSolver(self._solver, self._under, self.n_jobs, self.progress)
+        if self._is_across(predictions):
+            return SceneSolver(self._solver, self.n_jobs, self.progress)
+        return None
+
+    def _under(self, knowledge: Knowledge) -> "MostProbable":
+        """The reasoner for the heads that no rule ties to a text. It gets weighted scores."""
+        other = replace(self, knowledge=knowledge, min_mass=0)
+        other.weights_ = self.weights_
+        return other
 
     def _weighted(self, predictions: Predictions) -> Predictions:
         return weighted(predictions.with_knowledge(self.knowledge), self.head_weights_)

@@ -51,6 +51,7 @@ class ErrorPredictor(Wrapper):
     """By head, the classes that no fitting row truly had."""
 
     _HOLDS = ("cues",)
+    reads_text = True
 
     @property
     def learned(self) -> bool:

@@ -19,6 +19,7 @@ from neurometa.cues.predictors.head_conflict import HeadConflict
 from neurometa.cues.shared.panel import Panel
 from neurometa.cues.shared.points import codes_under
 from neurometa.cues.trust_score import TrustScore
+from neurometa.cues.violation import Violation
 from neurometa.knowledge import Head
 from neurometa.support.arrays import Array
 
@@ -59,7 +60,7 @@ class Features:
         """The features, and their values for these rows, out of fold."""
         cues = [*_standard_cues(predictions, head), *extra]
         panel, readings = Panel.fitted(cues, [head], predictions, truth, seed)
-        features = cls(predictions.head(head), panel)
+        features = cls(predictions.head(head).without_strings, panel)
         return features, features._table(readings[head], predictions)
 
     def of(self, predictions: Predictions) -> Table:
@@ -67,6 +68,8 @@ class Features:
         return self._table(self.panel.read([name], predictions)[name], predictions)
 
     def _table(self, reading: Array, predictions: Predictions) -> Table:
+        if self.head.is_text:  # Strings seldom recur, so all are of one class.
+            return Table(np.clip(reading, -_REACH, _REACH), np.zeros(len(predictions), np.intp))
         classes = codes_under(self.head, predictions).astype(np.intp)
         if self.head.attributes:
             own = predictions.scores(self.head.name)
@@ -117,6 +120,8 @@ def _standard_cues(predictions: Predictions, name: str) -> list[Cue]:
     """Those that these predictions allow, plain confidence first."""
     head, others = predictions.head(name), [other for other in predictions.heads if other != name]
     cues: list[Cue] = [LowConfidence(name), Margin(name), Entropy(name), Energy(name)]
+    if head.is_text and predictions.knowledge and predictions.knowledge.rules:
+        cues.append(Violation(predictions.knowledge))
     if len(head.classes) > 2:
         cues.append(Frozen(MaxLogit(name, p=3)))
     cues += [LowConfidence(other) for other in others]

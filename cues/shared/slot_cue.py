@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from neurometa.core.predictions import Predictions
 from neurometa.core.scores.base import Scores
+from neurometa.core.text.ties import Tie, ties_of, untied
+from neurometa.knowledge import Knowledge
 from neurometa.support.arrays import Array, chunks, flat
 
 # Below this, exp underflows in float32.
@@ -45,6 +47,22 @@ def spread(row_scores: Array, predictions: Predictions, head: str) -> Array:
     """Each row's score in every slot of a head."""
     declared = predictions.head(head)
     return np.repeat(row_scores, declared.size).reshape(len(row_scores), *declared.shape)
+
+
+def by_tie(
+    predictions: Predictions,
+    bound: Predictions,
+    cue: Callable[[Knowledge], Any],
+    of_tie: Callable[[Tie, Predictions], Array],
+) -> dict[str, Array]:
+    """Slot scores beside text. Heads tied to a text share its score, and `cue` does the rest."""
+    rest, found = untied(bound), {}
+    if rest is not None and rest.knowledge:
+        found = cue(rest.knowledge).score_slots(rest)
+    for tie in ties_of(bound):
+        scores = of_tie(tie, bound)
+        found |= {n: spread(scores, bound, n) for n in (tie.text, *tie.others) if n in bound.heads}
+    return {name: found[own] for name, own in zip(predictions.heads, bound.heads, strict=True)}
 
 
 def slot_logits(scores: Scores) -> Array:

@@ -12,6 +12,7 @@ from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.labels import Labels
 from neurometa.core.scores.slots import Logits
+from neurometa.core.scores.text import Text
 from neurometa.errors import InputError
 from neurometa.knowledge import Head
 from neurometa.support.arrays import Array, chunks, read_only
@@ -35,7 +36,8 @@ class Calibration:
     head has thresholds of its own. In the manner of Guo et al. 2017 and Alexandari et al. 2020.
 
     A head with only labels keeps them. Its confidence is calibrated, with a bias for each
-    predicted class. An impossible class stays so, and heads without true labels are left alone.
+    predicted class. A text head keeps its readings too, and gets only a temperature, on its frames
+    or candidates. An impossible class stays so, and heads without true labels are left alone.
 
     Args:
         head: The one head to calibrate. By default, all.
@@ -59,10 +61,12 @@ class Calibration:
         if not names:
             raise InputError(f"Calibration has no true labels for any of {asked}.")
         fits = {
-            name: _fitted(*_likelihood(predictions, name, truth.codes[name]), self.bias)
+            name: _fitted_text(scores, truth.codes[name])
+            if isinstance(scores := predictions.scores(name), Text)
+            else _fitted(*_likelihood(predictions, name, truth.codes[name]), self.bias)
             for name in names
         }
-        self.heads_ = {name: predictions.head(name) for name in names}
+        self.heads_ = {name: predictions.head(name).without_strings for name in names}
         self.labels_only_ = frozenset(
             n for n in names if not predictions.scores(n).has_distribution
         )
@@ -80,9 +84,14 @@ class Calibration:
 
     def _calibrated(self, predictions: Predictions, fitted: Head) -> Scores:
         scores, name = predictions.scores(fitted.name), fitted.name
-        if scores.has_distribution == (name in self.labels_only_):
+        if scores.has_distribution == (name in self.labels_only_) or (
+            scores.head.is_text != fitted.is_text
+        ):
             was = "labels" if name in self.labels_only_ else "a distribution"
+            was = "text" if fitted.is_text else was
             raise InputError(f"Calibration was fitted on {was} for head {name!r}, unlike this.")
+        if fitted.is_text:
+            return scores.tempered(self.temperature_[name])
         slope, bias = 1 / self.temperature_[name], self._aligned_bias(scores, fitted)
         if scores.has_distribution:
             with np.errstate(over="ignore"):  # A logit masked with the lowest float becomes −inf.
@@ -185,6 +194,22 @@ def _fitted(loss: _Likelihood, count: int, with_bias: bool) -> tuple[float, Arra
         prior[2:] = min(excess, 25.0)
         found, _ = _most_probable(loss, found, prior, left.curvature)
     return float(np.exp(found[0])), found[1] + found[2:]
+
+
+def _fitted_text(scores: Text, true: Array) -> tuple[float, Array]:
+    """1 / T, and no bias. A truth that is not among the candidates has the mass that they leave."""
+    from scipy.optimize import minimize_scalar
+
+    known = scores.take(np.flatnonzero(true >= 0))
+
+    def loss(log_slope: float) -> float:
+        tempered = known.tempered(np.exp(-log_slope))
+        logs = tempered.log_prob(true[true >= 0])
+        logs = np.where(logs > -np.inf, logs, tempered.unlisted)
+        return float(log_slope**2 / 2 - logs[logs > _MASKED].sum())
+
+    log_slope = minimize_scalar(loss, bounds=(-3, 3), options={"xatol": _TOLERANCE}).x
+    return float(np.exp(log_slope)), np.zeros(0)
 
 
 def _most_probable(

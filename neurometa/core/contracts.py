@@ -51,7 +51,8 @@ class Reasoner(Protocol):
     model's labels and gives the reasoner's confidence in them.
 
     Any part may have a `knowledge`, a `head` that it works on, and a `metric` that it learns
-    towards. If that is None, it is given the corrector's.
+    towards. If that is None, it is given the corrector's. A built-in part refuses a text head
+    unless it says that it `reads_text`.
     """
 
     def repair(
@@ -128,8 +129,7 @@ def absent_classes(part: object) -> dict[str, list[Any]]:
 
 def has_learned(part: object) -> bool:
     """Whether a part that went through `fit` may owe anything to the rows."""
-    is_built_in = type(part).__module__.startswith("neurometa.")
-    return offers(part, "fit") and not (is_built_in and getattr(part, "seen_", True) is None)
+    return offers(part, "fit") and not (_is_built_in(part) and getattr(part, "seen_", True) is None)
 
 
 def lacks_metric(part: object) -> bool:
@@ -153,10 +153,15 @@ def require_fitted(part: object, attribute: str) -> None:
 
 def unmet_need(part: object, predictions: Predictions) -> str | None:
     """The first of the part's `needs` that the predictions lack. A part's `head` narrows them."""
+    head, reads_text = head_of(part), getattr(part, "reads_text", False)
+    if predictions.text_heads and not reads_text and _is_built_in(part):
+        for name in (name for name in predictions.text_heads if head in (None, name)):
+            return f"fixed classes in place of the text head {name!r}"
     if not (needs := needs_of(part)):
         return None
-    head = head_of(part)
     scores = [predictions.scores(name) for name in ([head] if head else predictions.heads)]
+    if reads_text:
+        scores = [each for each in scores if not each.head.is_text]
     available = {
         "logits": all(each.has_logits for each in scores),
         "probs": all(each.has_distribution for each in scores),
@@ -234,6 +239,12 @@ def assessed(reasoner: Any, predictions: Predictions) -> Outcome:
         return Outcome.unchanged(predictions)
     outcome: Outcome = reasoner.assess(predictions)
     return outcome.with_heads_of(predictions)
+
+
+def _is_built_in(part: object) -> bool:
+    if isinstance(part, Frozen):
+        return _is_built_in(part.part)
+    return type(part).__module__.startswith("neurometa.")
 
 
 def _checked_floats(scores: Any, shape: tuple[int, ...], cue: str) -> Array:

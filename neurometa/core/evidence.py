@@ -29,6 +29,8 @@ def grounding_of(predictions: Predictions, *, as_seen: bool = False) -> Groundin
     knowledge = predictions.knowledge
     if knowledge is None:
         raise InputError("These predictions have no knowledge: pass `knowledge=` when making them.")
+    for name in predictions.text_heads:
+        raise InputError(f"This works on slots with fixed classes, and head {name!r} is text.")
     if predictions.all_heads.items() == knowledge.heads.items():
         return _as_declared(knowledge)
     heads, open_heads = [], set()

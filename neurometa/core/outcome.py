@@ -14,6 +14,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge import Hierarchy
 from neurometa.knowledge.heads import MISSING
 from neurometa.support.arrays import Array, as_rows, flat, to_numpy
+from neurometa.support.edits import edits
 from neurometa.support.rows import FrozenMap
 
 KEPT: Final = 0
@@ -204,6 +205,8 @@ class Outcome:
     def text(self, head: str | None = None) -> Array:
         """Each row's labels for a head, joined into one string without the pad."""
         declared = self.predictions.head(head)
+        if declared.is_text:
+            return self.labels[declared.name]
         pieces = ["" if value == declared.pad else str(value) for value in declared.classes]
         rows = np.array(pieces, dtype=object)[flat(self.codes[declared.name])]
         return np.array(["".join(row) for row in rows], dtype=str)
@@ -335,6 +338,12 @@ def _changes(one: Outcome) -> tuple[Change, ...]:
     changes = []
     for name, head in one.predictions.heads.items():
         scores = one.predictions.scores(name)
+        if head.is_text:
+            old, new = (str(head.classes[each[0]]) for each in (scores.codes, one.codes[name]))
+            if old != new:
+                chances = np.exp([*scores.log_confidence(), *scores.log_prob(one.codes[name])])
+                changes.append(Change(name, old, new, *chances.tolist(), edits=edits(old, new)))
+            continue
         probs = np.exp(scores.log_probs()).reshape(head.size, -1)
         if not scores.has_distribution:
             probs[:] = np.nan

@@ -1,6 +1,6 @@
 """Predictions: what a model said about many rows, and whatever else is known of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -11,6 +11,8 @@ from neurometa.core import storage
 from neurometa.core.metadata import Given, checked_column, checked_embeddings
 from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
+from neurometa.core.scores.candidates import Candidates
+from neurometa.core.scores.ctc import Ctc
 from neurometa.core.scores.kinds import KINDS, Form
 from neurometa.core.truth import Truth, by_head, is_random, widened
 from neurometa.errors import InputError, suggest
@@ -25,7 +27,7 @@ _BY_ROW = ("groups", "scenes", "order", "ids", "model_id")
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `from_logits`, `from_probs` and `from_labels`."""
+    """The keywords that the `from_` methods share."""
 
     knowledge: Knowledge | None
     classes: Any
@@ -96,6 +98,43 @@ class Predictions:
         """From (rows, *shape) class values, and optionally a confidence for each."""
         return _from_one_form("labels", pred, confidence, options)
 
+    @classmethod
+    def from_ctc(
+        cls,
+        frames: Any,
+        *,
+        blank: Any = None,
+        lengths: Any = None,
+        probs: bool = False,
+        time_major: bool = False,
+        **options: Unpack[Options],
+    ) -> "Predictions":
+        """From a text recogniser's (rows, frames, classes) logits or log-probabilities.
+
+        `classes` has the text of each column. Those with one name are one class, and '' is a blank.
+
+        Args:
+            frames: One array or a list of each row's, or a mapping from head name to those.
+            blank: The column of the blank, if its class is not ''.
+            lengths: How many of each row's frames count. By default, all.
+            probs: Whether the frames are probabilities.
+            time_major: Whether they are (frames, rows, classes).
+        """
+        arrays, classes = _named(frames, options, is_text=True), options.get("classes")
+        stated = {"classes": classes, "blank": blank, "lengths": lengths}
+        options["classes"] = classes if isinstance(classes, Mapping) else None
+        return assemble(Ctc.by_head(arrays, probs, time_major, **stated), options)
+
+    @classmethod
+    def from_candidates(
+        cls, strings: Any, logprobs: Any, **options: Unpack[Options]
+    ) -> "Predictions":
+        """From (rows, k) strings, such as beams, and their log-probabilities. Rows may differ."""
+        lists = _named(strings, options, is_text=True)
+        logs = _by_head(logprobs, list(lists), "logprobs", list(lists))
+        scores = {n: Candidates.of(Head(n), each, logs.get(n)) for n, each in lists.items()}
+        return assemble(scores, options)
+
     def __len__(self) -> int:
         for scores in self._scores.values():
             return len(scores.codes)
@@ -129,6 +168,11 @@ class Predictions:
         return FrozenMap(
             {name: read_only(head.values[self.codes(name)]) for name, head in self.heads.items()}
         )
+
+    @cached_property
+    def text_heads(self) -> tuple[str, ...]:
+        """The heads whose labels are strings of any length."""
+        return tuple(name for name, scores in self._scores.items() if scores.head.is_text)
 
     @cached_property
     def by_scene(self) -> Scenes | None:
@@ -197,6 +241,8 @@ class Predictions:
         if knowledge is None or knowledge is self.knowledge:
             return self
         named = [name for name, head in knowledge.heads.items() if head.kind == "scored"]
+        if self.text_heads and not named:
+            named = knowledge.undeclared
         renamed = self
         if list(self._scores) == [DEFAULT_HEAD] and len(named) == 1:
             renamed = self._renamed(named[0])
@@ -237,6 +283,10 @@ class Predictions:
         placed: dict[str, Any] = {"scenes": self.scenes, "order": self.order}
         return Predictions(self._scores, self._given, knowledge=self.knowledge, **placed)
 
+    def only(self, heads: Iterable[str], knowledge: Knowledge | None) -> "Predictions":
+        """Some of the scored heads, under knowledge that declares them as they are."""
+        return replace(self.bare(), _scores={n: self.scores(n) for n in heads}, knowledge=knowledge)
+
     def save(self, path: PathLike, labels: Any = None) -> None:
         """Write an `.npz` file that `neurometa.read` reads, with the true labels if given."""
         arrays = self._arrays()
@@ -265,11 +315,11 @@ class Predictions:
 
 
 def assemble(
-    outputs: Mapping[str, tuple[Form, Any, Any]],
+    outputs: Mapping[str, Scores | tuple[Form, Any, Any]],
     options: Options,
     heads: Mapping[str, Head] = FrozenMap({}),
 ) -> Predictions:
-    """Predictions from each head's (form, array, confidence), so that the forms may differ.
+    """Predictions from each head's scores or (form, array, confidence), so that forms may differ.
 
     `heads` declares any that the knowledge does not.
     """
@@ -292,7 +342,11 @@ def assemble(
         return head
 
     scores = {}
-    for name, (form, data, confidence) in outputs.items():
+    for name, output in outputs.items():
+        if isinstance(output, Scores):
+            scores[name] = output
+            continue
+        form, data, confidence = output
         array = to_numpy(data, f"head {name!r}")
         head = declare(name, "scored", KINDS[form].slot_shape(array))
         scores[name] = KINDS[form].of(head, array, confidence)
@@ -350,17 +404,25 @@ def labelled(
     return predictions, Truth.of(predictions.all_heads, arrays, hierarchy, is_random(labels))
 
 
-def sole_head(knowledge: Knowledge | None) -> str:
-    """The name of the head that a bare array stands for."""
+def sole_head(knowledge: Knowledge | None, is_text: bool = False) -> str:
+    """The name of the head that a bare array stands for. Text needs no declaration to have one."""
     declared = knowledge.heads.values() if knowledge else ()
     names = [head.name for head in declared if head.kind == "scored"]
     if len(names) > 1:
         raise InputError(f"The knowledge has the heads {names}: pass a mapping from name to array.")
+    if is_text and knowledge and not names and len(knowledge.undeclared) == 1:
+        return knowledge.undeclared[0]
     return names[0] if names else DEFAULT_HEAD
 
 
+def _named(data: Any, options: Options, is_text: bool = False) -> Mapping[str, Any]:
+    if isinstance(data, Mapping):
+        return data
+    return {sole_head(options.get("knowledge"), is_text): data}
+
+
 def _from_one_form(form: Form, data: Any, confidence: Any, options: Options) -> Predictions:
-    arrays = data if isinstance(data, Mapping) else {sole_head(options.get("knowledge")): data}
+    arrays = _named(data, options)
     stated = _by_head(confidence, list(arrays), "confidence", list(arrays))
     return assemble({name: (form, a, stated.get(name)) for name, a in arrays.items()}, options)
 

@@ -95,6 +95,8 @@ def widened(head: Head, labels: Array, hierarchy: Hierarchy | None) -> Head:
     """The head with the true classes that it lacks. An ancestor is no class."""
     inner = {str(parent) for _, parent in hierarchy.edges} if hierarchy else set()
     unseen = distinct_values(labels[head.lookup(labels) == UNDECLARED])
+    if head.is_text and unseen:
+        return head.including(unseen)
     if not (leaves := [value for value in unseen if str(value) not in inner]):
         return head
     classes = distinct_values(np.array([*head.classes, *leaves], dtype=object))

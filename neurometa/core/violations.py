@@ -8,6 +8,8 @@ import numpy as np
 from neurometa.core.evidence import assignment_of, grounding_of
 from neurometa.core.predictions import Predictions
 from neurometa.core.scene_violations import scene_faults
+from neurometa.core.text.broken import broken_text_rules
+from neurometa.core.text.ties import untied
 from neurometa.knowledge.grounding import Grounding
 from neurometa.knowledge.heads import UNDECLARED
 from neurometa.support.arrays import Array, chunks
@@ -28,6 +30,9 @@ def broken_rules(
             name: np.zeros(0, bool)
             for name in (predictions.knowledge.rules if predictions.knowledge else ())
         }
+    if predictions.text_heads:
+        rest = untied(predictions)
+        return broken_text_rules(predictions, codes) | (broken_rules(rest, codes) if rest else {})
     grounding = grounding_of(predictions)
     assignment = assignment_of(predictions, grounding, codes)
     broken = {name: ~grounding.holds([name], assignment) for name in grounding.conditions}
@@ -52,6 +57,12 @@ def violation_counts(predictions: Predictions) -> Array:
     rows = len(predictions)
     if not rows:
         return np.zeros(0)
+    if predictions.text_heads:
+        counts, rest = (
+            sum(broken_text_rules(predictions).values(), np.zeros(rows)),
+            untied(predictions),
+        )
+        return counts + violation_counts(rest) if rest else counts
     grounding = grounding_of(predictions)
     if rows == 1 or len(spans := list(chunks(rows, len(grounding.layout.owners)))) == 1:
         counts = _counts(grounding, assignment_of(predictions, grounding))
@@ -69,6 +80,9 @@ def flagged(predictions: Predictions) -> Array:
     rules = predictions.knowledge.rules.values() if predictions.knowledge else ()
     if not len(predictions) or not any(rule.action == "flag" for rule in rules):
         return np.zeros(len(predictions), dtype=bool)
+    if predictions.text_heads:
+        broken = broken_rules(predictions)
+        return np.asarray(np.any([broken[r.name] for r in rules if r.action == "flag"], axis=0))
     grounding = grounding_of(predictions)
     marks = ~grounding.holds(grounding.flags, assignment_of(predictions, grounding))
     faults = scene_faults(predictions) if grounding.across.flags else {}

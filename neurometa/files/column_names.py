@@ -14,7 +14,8 @@ Slot: TypeAlias = tuple[int, ...]
 Grid: TypeAlias = dict[tuple[Slot, str], int]
 """The column for each slot and item. The item is a class, an attribute, a dimension or ""."""
 
-FORMS = ("logits", "probs", "pred")
+TEXT_FORMS = ("ctc", "candidates")
+FORMS = (*TEXT_FORMS, "logits", "probs", "pred")
 INDEX = "__index__"
 """What an index that has no name is called."""
 
@@ -40,6 +41,11 @@ _PATTERNS = {
     )
     for field, words in _WORDS.items()
 }
+_TEXT = re.compile(
+    rf"((?P<head>.+?){_GAP}+)??"
+    rf"(?P<word>ctc|lengths|classes|candidates?|log{_GAP}?probs?)({_GAP}?(?P<item>[0-9]+))?",
+    re.IGNORECASE,
+)
 _BRACKETS = re.compile(r"(.*?)\s*\[([\d,\s]+)\]")
 _TWO_LETTERS = re.compile(r"[^\W\d]{2}")
 _LONGEST_NAME = 500
@@ -85,11 +91,13 @@ class Naming:
         usual = self._usual_names(names)
         roles = {column: self._role(name, column in lists) for column, name in usual.items()}
         found = {column: role for column, role in roles.items() if role}
+        found |= self._text_roles(usual, lists)
         scored = list(dict.fromkeys(role.head for role in found.values() if role.field in FORMS))
         if not scored:
             raise InputError(
                 f"There are no predictions among the columns {_listed(names)}. Expected prob_CLASS "
-                "or logit_CLASS for each class, or pred. Name other columns with `columns`."
+                "or logit_CLASS for each class, pred, or for text candidate_N with logprob_N. "
+                "Name other columns with `columns`."
             )
         unnamed = self._unnamed_head(scored)
         if "" in scored:
@@ -115,11 +123,39 @@ class Naming:
         restyled = {role.head or unnamed or "" for role in found.values() if role.is_restyled}
         return Layout({name: dict(f) for name, f in heads.items()}, row_fields, context, restyled)
 
+    def _text_roles(self, names: Mapping[int, str], lists: Collection[int]) -> dict[int, Role]:
+        """These words are common, so they only count where together they make up a text head."""
+        by_head: dict[str, dict[int, Role]] = defaultdict(dict)
+        for column, name in names.items():
+            if len(name) <= _LONGEST_NAME and (match := _TEXT.fullmatch(composed(name).strip())):
+                word, prefix = re.sub(_GAP, "", match["word"]).lower(), match["head"] or ""
+                head = self._head_and_slot(prefix if match["word"].islower() else prefix.lower())[0]
+                field = word if word == "ctc" else word.removesuffix("s") + "s"
+                by_head[head][column] = Role(field, head, (), match["item"] or "")
+        found: dict[int, Role] = {}
+        for roles in by_head.values():
+            strings, logs = (
+                {role.item for role in roles.values() if role.field == field}
+                for field in ("candidates", "logprobs")
+            )
+            if any(
+                role.field == "ctc" and not role.item and c in lists for c, role in roles.items()
+            ):
+                found |= {
+                    c: r for c, r in roles.items() if r.field in ("ctc", "lengths", "classes")
+                }
+            elif strings and strings == logs:
+                found |= {c: r for c, r in roles.items() if r.field in ("candidates", "logprobs")}
+        return found
+
     def _usual_names(self, names: Sequence[str]) -> dict[int, str]:
         """The name that each column is read by. One that a rename displaces is left out."""
         chosen: dict[int, str] = {}
         for usual, own in sorted(self.renames.items(), key=lambda pair: pair[1] == "*"):
-            if ("*" in usual) != ("*" in own) or not self._role(usual.replace("*", "0"), True):
+            sample = usual.replace("*", "0")
+            if ("*" in usual) != ("*" in own) or not (
+                self._role(sample, True) or _TEXT.fullmatch(sample)
+            ):
                 raise InputError(
                     f"`columns` cannot read {own!r} as {usual!r}. Map a usual name to the table's "
                     "own, as in {'label': 'answer', 'id': 'photo', 'prob_*': 'score_*'}."
@@ -159,7 +195,7 @@ class Naming:
             head, slot = self._head_and_slot(prefix.lower() if is_restyled else prefix)
             is_restyled |= name[match.end("word") :].startswith(" ")
             if self._takes(field, head, item, is_list):
-                return Role(field, head, slot, item, is_restyled and field in FORMS[:2])
+                return Role(field, head, slot, item, is_restyled and field in ("logits", "probs"))
         return None
 
     def _takes(self, field: str, head: str, item: str, is_list: bool) -> bool:

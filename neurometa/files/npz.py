@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from neurometa.core.predictions import Options, Predictions, assemble, labelled, sole_head
+from neurometa.core.scores.candidates import Candidates
+from neurometa.core.scores.ctc import Ctc
 from neurometa.core.scores.kinds import Form
 from neurometa.core.storage import MODEL_SEPARATOR, PICKED
 from neurometa.core.truth import positions_named
@@ -26,6 +28,9 @@ from neurometa.support.atomic import PathLike
 from neurometa.support.containers import Kind, decompressed, kind_of
 
 _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels"}
+# Each form of a text head, and the array that goes with it.
+_TEXT_FORMS = {"ctc": "lengths", "candidates": "logprobs"}
+_SCORED = (*_FORMS, *_TEXT_FORMS)
 _HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
 _ROW_FIELDS = ("embeddings", "groups", "scenes", "ids", "model_id", "format", PICKED)
 _SCENE_FIELDS = ("order", "boxes")
@@ -41,10 +46,10 @@ def load_arrays(path: PathLike, kind: Kind, options: ReadOptions) -> dict[str, A
                 raise InputError(f"`{key}` does not apply, since the file names its tensors.")
         return array
     form = options.get("form") or ("pred" if array.dtype.kind != "f" else None)
-    if form not in _FORMS:
+    if form not in (*_FORMS, "ctc"):
         raise InputError(
             f"{path} does not say what its numbers are, and that is never guessed. "
-            "Pass `form` as 'logits', 'probs' or 'pred'."
+            "Pass `form` as 'logits', 'probs', 'pred' or 'ctc'."
         )
     arrays = {str(form): array}
     if (labels := options.get("labels")) is not None:
@@ -109,12 +114,17 @@ def _from_arrays(
     if stated_classes is not None:
         is_by_head = isinstance(stated_classes, Mapping)
         named = stated_classes if is_by_head else dict.fromkeys(outputs, stated_classes)
-        for name in named.keys() & classes.keys():
+        for name in named.keys() & classes.keys() - fields["ctc"].keys():
             if class_values(name, named[name]) != class_values(name, classes[name]):
                 raise InputError(
                     f"The file names other classes for head {name!r}: leave out `classes`."
                 )
         classes |= named
+    for name, frames in fields["ctc"].items():
+        alphabet, lengths = classes.pop(name, None), fields["lengths"].get(name)
+        outputs[name] = Ctc.of(Head(name), frames, classes=alphabet, lengths=lengths)
+    for name, strings in fields["candidates"].items():
+        outputs[name] = Candidates.of(Head(name), strings, fields["logprobs"].get(name))
     embeddings: dict[str | None, Array] = {**fields["embeddings"]}  # type: ignore[dict-item]
     if "embeddings" in arrays:
         is_per_slot = arrays["embeddings"].ndim > 2 and len(outputs) == 1
@@ -151,13 +161,19 @@ def _head_fields(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
             continue
         if key in _SCENE_FIELDS and "scenes" in arrays:
             continue
-        if field in _HEAD_FIELDS:
+        if field in _HEAD_FIELDS or field in _text_fields(arrays, key.removesuffix(field)):
             fields[field][head] = array
         else:
             hint = suggest(field, _HEAD_FIELDS + _ROW_FIELDS)
             message = f"Ignoring the unknown array {key!r}. {hint}"
             warnings.warn(message, NeurometaWarning, stacklevel=2)
     return fields
+
+
+def _text_fields(arrays: Mapping[str, Array], prefix: str) -> tuple[str, ...]:
+    """The two that count for a text head. Beside scores for slots, such names mean nothing."""
+    form = next((form for form in _SCORED if prefix + form in arrays), None)
+    return (form, _TEXT_FORMS[form]) if form in _TEXT_FORMS else ()
 
 
 def _context(arrays: Mapping[str, Array]) -> dict[str, Any]:
@@ -167,7 +183,7 @@ def _context(arrays: Mapping[str, Array]) -> dict[str, Any]:
     if {"scenes", "boxes"} <= arrays.keys():
         context["boxes"] = arrays["boxes"]
     keys = (key.partition(MODEL_SEPARATOR) for key in list(context))
-    models = [name for name, _, inner in keys if inner.rpartition(".")[2] in _FORMS]
+    models = [name for name, _, inner in keys if inner.rpartition(".")[2] in _SCORED]
     for name in dict.fromkeys(models):
         prefix = name + MODEL_SEPARATOR
         own = [key for key in context if key.startswith(prefix)]
@@ -178,24 +194,29 @@ def _context(arrays: Mapping[str, Array]) -> dict[str, Any]:
 
 def _name_the_unnamed(fields: Mapping[str, dict[str, Array]], knowledge: Knowledge | None) -> None:
     """Arrays with no prefix belong to the file's only head."""
-    scored = {name for field in _FORMS for name in fields.get(field, ())}
+    scored = {name for field in _SCORED for name in fields.get(field, ())}
+    is_text = any("" in fields.get(form, ()) for form in _TEXT_FORMS)
     for field, by_head in fields.items():
         if "" in by_head and "" not in scored and len(scored) > 1:
             raise InputError(f"`{field}` must name one of the heads {sorted(scored)}.")
         if "" in by_head:
-            name = sole_head(knowledge) if "" in scored or not scored else min(scored)
+            name = sole_head(knowledge, is_text) if "" in scored or not scored else min(scored)
             by_head[name] = by_head.pop("")
 
 
-def _outputs(fields: Mapping[str, Mapping[str, Array]]) -> dict[str, tuple[Form, Any, Any]]:
-    outputs: dict[str, tuple[Form, Any, Any]] = {}
+def _outputs(fields: Mapping[str, Mapping[str, Array]]) -> dict[str, Any]:
+    """Each head's form, array and confidence. A text head only has its place kept."""
+    outputs: dict[str, Any] = {name: None for form in _TEXT_FORMS for name in fields[form]}
     for field, form in _FORMS.items():
         for name, array in fields[field].items():
             if name in outputs:
                 raise InputError(f"Head {name!r} has more than one of logits, probs and pred.")
             outputs[name] = (form, array, fields["confidence"].get(name))
     if not outputs:
-        raise InputError("There are no predictions: expected HEAD.logits, HEAD.probs or HEAD.pred.")
+        raise InputError(
+            "There are no predictions: expected HEAD.logits, HEAD.probs or HEAD.pred, or for text "
+            "HEAD.ctc or HEAD.candidates."
+        )
     return outputs
 
 

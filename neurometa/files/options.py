@@ -19,7 +19,7 @@ class ReadOptions(TypedDict, total=False):
     """For delimited text and JSON. By default a UTF or, with a warning, Windows-1252."""
     sheet: str | None
     """For `.xlsx`: the sheet's name. By default, the only one that holds predictions."""
-    form: Literal["logits", "probs", "pred"] | None
+    form: Literal["logits", "probs", "pred", "ctc"] | None
     """For `.npy`, or one saved tensor: what the array holds."""
     labels: Any
     """For those: the true labels, as an array or another such file."""

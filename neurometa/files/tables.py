@@ -9,15 +9,15 @@ from typing import Any
 
 from neurometa.core.predictions import Options, Predictions, assemble, labelled
 from neurometa.core.scenes import COLUMN_NAMES
-from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.arrow_types import is_list
 from neurometa.files.blocks import Block
-from neurometa.files.column_names import FORMS, Layout, Naming
+from neurometa.files.column_names import FORMS, TEXT_FORMS, Layout, Naming
 from neurometa.files.head_columns import HeadColumns
 from neurometa.files.options import one_model_id
 from neurometa.files.scene_columns import SceneColumns, group_ids, is_scene_role
 from neurometa.files.sources import Source
+from neurometa.files.text_columns import TextColumns
 from neurometa.files.vocabulary import Vocabulary
 from neurometa.knowledge import Head, Knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
@@ -77,7 +77,12 @@ class TableReader:
         nodes = [n for n in hierarchy.graph if not str(n).isdecimal()] if hierarchy else []
         heads = {}
         for name, fields in layout.heads.items():
-            likely = self.naming.declared.get(name, Head(name))
+            if fields.keys() & TEXT_FORMS:
+                heads[name] = TextColumns(
+                    Head(name), fields, False, Vocabulary(()), stated.get(name)
+                )
+                continue
+            likely = replace(self.naming.declared.get(name, Head(name)), is_text=False)
             if self.knowledge and name in self.knowledge.heads:
                 head = self.knowledge.heads[name]
             else:
@@ -91,9 +96,12 @@ class TableReader:
     def _predictions(
         self, block: Block, layout: Layout, heads: Mapping[str, HeadColumns], scenes: SceneColumns
     ) -> Predictions:
-        outputs: dict[str, tuple[Form, Any, Any]] = {}
+        outputs: dict[str, Any] = {}
         declared = {}
         for name, own in heads.items():
+            if isinstance(own, TextColumns):
+                outputs[name] = own.scores(block)
+                continue
             if own.form == "logits":
                 outputs[name] = ("logits", own.numbers(block, "logits"), None)
             elif own.form == "probs":
@@ -162,5 +170,7 @@ def _with_truth(
     is_blank = all(cell is None for values in labels.values() for cell in values.flat)
     if not labels or (is_blank and len(block)):
         return predictions, None
+    if DEFAULT_HEAD in labels and DEFAULT_HEAD not in predictions.heads:
+        labels[predictions.head().name] = labels.pop(DEFAULT_HEAD)
     predictions, truth = labelled(predictions, labels)
     return predictions, truth.labels

@@ -12,6 +12,10 @@ from neurometa.support.atomic import PathLike
 from neurometa.support.zipped_arrays import require_intact
 
 _KIND = "a file from `torch.save`"
+_BY_HEAD = (
+    *("logits", "probs", "pred", "confidence", "labels", "classes"),
+    *("ctc", "lengths", "candidates", "logprobs"),
+)
 
 
 def load_saved(file: IO[bytes], source: str, remedy: str, trusted: bool = False) -> Any:
@@ -52,7 +56,7 @@ def load_tensors(path: PathLike) -> Array | dict[str, Array]:
     for key, value in saved.items():
         if not isinstance(value, Mapping):
             named[str(key)] = value
-        elif key in ("logits", "probs", "pred", "confidence", "labels", "classes"):
+        elif key in _BY_HEAD:
             named |= {f"{head}.{key}": each for head, each in value.items()}
         else:
             named |= {f"{key}.{field}": each for field, each in value.items()}

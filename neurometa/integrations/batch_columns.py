@@ -10,6 +10,7 @@ from neurometa.core.predictions import Options, Predictions, assemble, labelled
 from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.integrations.axes import require_classes_last, require_rows_first
+from neurometa.integrations.text_outputs import text_column, text_scores_of
 from neurometa.integrations.unpacking import Batch, Layout
 from neurometa.support.arrays import Array, to_numpy
 
@@ -22,7 +23,10 @@ _IGNORE_INDEX = -100
 
 def columns_of(layout: Layout, batch: Batch, output: Any) -> Columns:
     """Copies of all that is kept from one batch, since models and loaders may reuse memory."""
-    scores = layout.outputs(output)
+    scores = {
+        head: text_column(layout, head, value, batch) if layout.is_text(head) else value
+        for head, value in layout.outputs(output).items()
+    }
     given = [name for name in layout.declared("given") if name in batch.entries]
     found: dict[tuple[str, str | None], Any] = {
         **{("scores", head): value for head, value in scores.items()},
@@ -74,6 +78,7 @@ def stated_classes(options: Mapping[str, Any], head: str) -> Any:
 
 def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any]) -> Predictions:
     """Predictions from the columns. `options` are those of `Predictions.from_logits`."""
+    scores = by_head(columns, "scores")
     merged: Options = {
         "knowledge": layout.knowledge,
         "ids": columns.get(("ids", None)),
@@ -82,11 +87,16 @@ def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any])
         **options,  # type: ignore[typeddict-item]
         "given": {**by_head(columns, "given"), **(options.get("given") or {})},
     }
-    scores = by_head(columns, "scores")
-    outputs = {n: (layout.form_of(n), a, columns.get(("confidence", n))) for n, a in scores.items()}
+    lengths = merged.pop("lengths", None) if any(map(layout.is_text, scores)) else None  # type: ignore[typeddict-item]
+    outputs = {
+        n: text_scores_of(layout, n, a, lengths)
+        if layout.is_text(n)
+        else (layout.form_of(n), a, columns.get(("confidence", n)))
+        for n, a in scores.items()
+    }
     predictions = assemble(outputs, merged)
     for name, head in predictions.heads.items():
-        if len(head.classes) == 1 and layout.form_of(name) != "labels":
+        if len(head.classes) == 1 and predictions.scores(name).has_distribution:
             raise InputError(
                 f"Head {name!r} has one score for each row, so it has no classes to choose from. "
                 "Declare a sigmoid output as a `multilabel` head with one attribute."
@@ -106,7 +116,7 @@ def labelled_predictions(
         head = predictions.all_heads.get(name)
         if head and values.dtype.kind == "i" and _IGNORE_INDEX not in head.classes:
             labels[name] = np.ma.masked_where(values == _IGNORE_INDEX, values)
-        if name in predictions.heads:
+        if name in predictions.heads and name not in predictions.text_heads:
             labels[name] = positions_named(name, stated_classes(options, name), labels[name])
     if not labels:
         return predictions, None

@@ -57,7 +57,8 @@ class CorrectorCallback(EitherCallback):
         dataloader_idx: Which loader to use, if there are several.
         trusted: Allow checkpoints whose corrector holds pickled code, such as your own cue.
 
-    `form`, `heads`, `unpack`, `embeddings`, `classes` and `model_id` are as for `collect`.
+    `form`, `heads`, `unpack`, `embeddings`, `classes` and `model_id` are as for `collect`, and so
+    are `blank`, `probs` and `time_major` for CTC frames.
 
     Examples:
         >>> from pytorch_lightning import Trainer
@@ -83,13 +84,14 @@ class CorrectorCallback(EitherCallback):
         embeddings: Layer = None,
         classes: Any = None,
         model_id: str | None = None,
+        **ctc: Any,
     ) -> None:
         self.corrector: Corrector | None = None
         self.audit: Audit | None = None
         self._template = corrector
         if corrector and knowledge is None:
             knowledge = knowledge_of(corrector.reasoner, corrector.cue, corrector.abstain_on)
-        self._layout = Layout(form, heads, unpack, knowledge)
+        self._layout = Layout(form, heads, unpack, knowledge, ctc | {"classes": classes})
         self._options = {"classes": classes, "model_id": model_id}
         self._report, self._name, self._trusted = report, name, trusted
         self._module, self._layer, self._dataloader_idx = module, embeddings, dataloader_idx

@@ -27,7 +27,7 @@ from neurometa.integrations.datasets import (
     with_dataset_classes,
 )
 from neurometa.integrations.decisions import as_decided, decisions
-from neurometa.integrations.unpacking import Forms, HeadNames, Layout, Unpacker
+from neurometa.integrations.unpacking import CTC_KEYWORDS, Forms, HeadNames, Layout, Unpacker
 from neurometa.knowledge import Knowledge
 from neurometa.knowledge.heads import distinct_values
 from neurometa.support.arrays import Array, to_numpy
@@ -55,6 +55,7 @@ def collect(
         loader: A DataLoader or any iterable of batches. An array or a tuple is one batch.
         knowledge: Declares the heads.
         form: "logits" (the default for torch), "probs" or "labels", or one of them for each head.
+            For text, "ctc" takes frames or (frames, lengths), and "candidates" (strings, logprobs).
         heads: Names for the parts of a tuple output, with None for those to skip; the keys to take
             from a dict output; or a mapping from head name to key or position.
         unpack: Turns a batch of another layout into (inputs, labels), or into a dict with `inputs`.
@@ -64,10 +65,12 @@ def collect(
         device: Where to run a torch model. By default, where it is.
         progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
         options: `classes`, `given`, `groups`, `ids`, `model_id` and `context`, as for Predictions.
+            For "ctc", also `blank`, `lengths`, `probs` and `time_major`.
     """
     from tqdm.auto import tqdm
 
-    layout = Layout(form, heads, unpack, knowledge)
+    ctc = {key: options.pop(key) for key in CTC_KEYWORDS if key in options}
+    layout = Layout(form, heads, unpack, knowledge, ctc | {"classes": options.get("classes")})
     require_same_order(loader, options)
     warn_of_repeats(loader)
     hidden = None if progress is None else not progress

@@ -12,7 +12,7 @@ from neurometa.integrations.class_names import inner_names_of, matched, names_of
 from neurometa.integrations.unpacking import Layout
 from neurometa.support.arrays import Array
 
-PER_ROW_OPTIONS = ("given", "groups", "ids", "context")
+PER_ROW_OPTIONS = ("given", "groups", "ids", "context", "lengths")
 
 
 def sampler_of(loader: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import Signature
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from neurometa.core.predictions import sole_head
 from neurometa.core.scores.kinds import Form
@@ -11,11 +11,17 @@ from neurometa.errors import InputError, suggest
 from neurometa.integrations.arguments import TARGETS, UNPACK, arguments_in, is_array
 from neurometa.knowledge import Knowledge
 
-Forms: TypeAlias = Form | Mapping[str, Form] | None
+TextForm: TypeAlias = Literal["ctc", "candidates"]
+Forms: TypeAlias = Form | TextForm | Mapping[str, Form | TextForm] | None
 HeadNames: TypeAlias = Sequence[str | None] | Mapping[str, str | int] | None
 Unpacker: TypeAlias = Callable[[Any], Any] | None
 
 LABEL_KEYS = (*TARGETS, "y")
+CTC_KEYWORDS = ("blank", "probs", "time_major")
+
+_FORMS = (*get_args(Form), *get_args(TextForm))
+# The two parts of a text head, where a model names them.
+_TEXT_KEYS = {"ctc": ("logits", "lengths"), "candidates": ("candidates", "logprobs")}
 
 
 @dataclass(frozen=True)
@@ -34,23 +40,47 @@ class Layout:
     heads: HeadNames = None
     unpack: Unpacker = None
     knowledge: Knowledge | None = None
+    ctc: Mapping[str, Any] = field(default_factory=dict)
+    """The `classes` of CTC frames, and any of `CTC_KEYWORDS`."""
+
+    def __post_init__(self) -> None:
+        forms = self.form.values() if isinstance(self.form, Mapping) else [self.form]
+        for key in self.ctc.keys() - {"classes"}:
+            if key not in CTC_KEYWORDS:
+                raise TypeError(f"Unknown keyword {key!r}. {suggest(key, CTC_KEYWORDS)}")
+            if "ctc" not in forms:
+                raise InputError(f"`{key}` is for CTC frames: pass `form='ctc'`.")
 
     def declared(self, *kinds: str) -> list[str]:
         """The names of the knowledge's heads of some kinds."""
         heads = self.knowledge.heads.values() if self.knowledge else ()
-        return [head.name for head in heads if head.kind in kinds]
+        names = [head.name for head in heads if head.kind in kinds]
+        if "scored" in kinds and self._is_one_text:
+            return list(dict.fromkeys([sole_head(self.knowledge, is_text=True), *names]))
+        return names
 
-    def form_of(self, head: str) -> Form:
+    def is_text(self, head: str) -> bool:
+        return self.form_of(head) in _TEXT_KEYS
+
+    def form_of(self, head: str) -> Any:
         if isinstance(self.form, Mapping) and head not in self.form:
             raise InputError(f"`form` does not say what head {head!r} gives.")
         form = self.form[head] if isinstance(self.form, Mapping) else self.form or "logits"
-        if form not in get_args(Form):
-            raise InputError(f"Unknown form {form!r}. {suggest(form, get_args(Form))}")
+        if form not in _FORMS:
+            raise InputError(f"Unknown form {form!r}. {suggest(form, _FORMS)}")
         return form
 
     def outputs(self, output: Any) -> dict[str, Any]:
         """The part of a model's output that belongs to each head."""
         entries = _entries(output)
+        if self._is_one_text:
+            [head], (first, second) = self.declared("scored"), _TEXT_KEYS[str(self.form)]
+            if first in entries:
+                return {
+                    head: (entries[first], entries[second]) if second in entries else entries[first]
+                }
+            if head not in entries and entries.keys() <= {0, 1}:
+                return {head: tuple(entries.values()) if len(entries) > 1 else entries[0]}
         for head, key in (places := self._places(entries)).items():
             if key not in entries:
                 hint = suggest(key, entries)
@@ -88,6 +118,13 @@ class Layout:
                 f"the heads {list(heads)}. {UNPACK} The labels may be a dict by head."
             )
         return dict(zip(heads, columns, strict=True))
+
+    @property
+    def _is_one_text(self) -> bool:
+        """Whether all that the model returns is one text head's."""
+        heads = self.knowledge.heads.values() if self.knowledge else ()
+        is_one = self.heads is None and sum(head.kind == "scored" for head in heads) < 2
+        return is_one and self.form in get_args(TextForm)
 
     def _places(self, entries: Mapping[Any, Any]) -> Mapping[str, Any]:
         """Each head's key or position."""

@@ -19,7 +19,8 @@ class CorrectedModel(nn.Module):
     The model always runs in evaluation mode and without gradients, as it did under `collect`.
     Give `form`, `heads`, `classes` and `embeddings` as they were given there. By default the
     outputs are logits, in the order of the corrector's classes, and embeddings are read only if
-    one of its parts needs them. A `model_id` is checked against the corrector's.
+    one of its parts needs them. A `model_id` is checked against the corrector's. CTC frames need
+    `classes`, and take `blank`, `probs` and `time_major` too.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class CorrectedModel(nn.Module):
         classes: Any = None,
         embeddings: Layer = None,
         model_id: str | None = None,
+        **ctc: Any,
     ) -> None:
         super().__init__()
         self.model, self.corrector, self.training = model, corrector, model.training
@@ -40,7 +42,7 @@ class CorrectedModel(nn.Module):
             heads = list(fitted)
         if classes is None:
             classes = {name: head.classes for name, head in fitted.items() if not head.inferred}
-        self._layout = Layout(form, heads, knowledge=corrector.knowledge)
+        self._layout = Layout(form, heads, None, corrector.knowledge, ctc | {"classes": classes})
         self._layer = _needs_embeddings(corrector) if embeddings is None else embeddings
         self._options = {"classes": classes, "model_id": model_id}
 

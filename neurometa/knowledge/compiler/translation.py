@@ -106,6 +106,11 @@ def _run(automaton: Accepts, space: Workspace) -> Graph:
     return reduced(slots, tables, automaton.is_final[states])
 
 
+def compile_in_order(condition: x.Expr, sizes: Array) -> Graph:
+    """The graph that reads the slots from first to last. May raise TooLargeError."""
+    return _Translation(Workspace(range(len(sizes)), sizes, MAX_CELLS)).conjunction([condition])
+
+
 class _Translation:
     def __init__(self, space: Workspace) -> None:
         self._space = space

@@ -62,6 +62,10 @@ class Functions:
     def length(self, slots: Any) -> Expr:
         return algebra.add(_each(slots, lambda _: algebra.constant(1), absent=0))
 
+    def fills(self, slots: Any, count: Any) -> Expr:
+        """Slots are as many as their head declares. Only text has to be held to a length."""
+        return algebra.constant(1)
+
     def all_different(self, slots: Any) -> Expr:
         present = [_present(item) for item in _listed(slots)]
         terms = operators.comparable([item.value for item in present])

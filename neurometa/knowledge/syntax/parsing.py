@@ -27,6 +27,7 @@ FUNCTIONS = {
     "at_least": (2, 2),
     "at_most": (2, 2),
     "exactly": (2, 2),
+    "fills": (2, 2),
     "implies": (2, 2),
     "is_a": (2, 2),
     "length": (1, 1),

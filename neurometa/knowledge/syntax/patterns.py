@@ -1,7 +1,8 @@
 """Regular expressions over slots, unrolled into a condition with one layer of states per slot."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -24,8 +25,8 @@ Rest: TypeAlias = tuple[Any, ...]
 State: TypeAlias = frozenset[Rest]
 
 
-def full_match(pattern: str, texts: Sequence[Choice]) -> Expr:
-    """Whether the slots' texts, joined, match the whole pattern."""
+@lru_cache(maxsize=1024)
+def start_of(pattern: str) -> State:
     # Python's own parser, so that a pattern means here what it means to `re`. It is private, so
     # a change to it must not stop the rules that have no pattern.
     parser = import_module("re._parser")
@@ -35,9 +36,24 @@ def full_match(pattern: str, texts: Sequence[Choice]) -> Expr:
         raise RuleError(f"the pattern {pattern!r} is not valid: {error}.") from None
     if tree.state.flags & ~re.UNICODE:
         raise RuleError("a pattern cannot set flags.")
-    start: State = frozenset([_sequence(tree, at_start=True, at_end=True)])
-    matcher = _Matcher()
+    return frozenset([_sequence(tree, at_start=True, at_end=True)])
 
+
+def character_tests(ways: Iterable[Rest]) -> list[re.Pattern[str]]:
+    """Every test on one character that a match can come to."""
+    tests = []
+    for kind, body, *_ in (item for rest in ways for item in rest):
+        tests += [body] if kind == "one" else character_tests(body if kind == "any" else [body])
+    return list(dict.fromkeys(tests))
+
+
+def advanced(unfolded: State, character: str) -> State:
+    return frozenset(rest[1:] for rest in unfolded if rest and rest[0][1].match(character))
+
+
+def full_match(pattern: str, texts: Sequence[Choice]) -> Expr:
+    """Whether the slots' texts, joined, match the whole pattern."""
+    start, matcher = start_of(pattern), Matcher()
     layers: list[dict[State, list[State]]] = []
     states = [start]
     for text in texts:
@@ -74,7 +90,7 @@ def _as_one_node(
     return run if run.slots else algebra.constant(run.evaluate(np.zeros((1, 0), dtype=int))[0])
 
 
-class _Matcher:
+class Matcher:
     """Partial derivatives: a state is the set of ways in which the match can go on."""
 
     def __init__(self) -> None:
@@ -83,8 +99,7 @@ class _Matcher:
 
     def after(self, state: State, text: str) -> State:
         for character in text:
-            ready = self.unfolded(state)
-            state = frozenset(rest[1:] for rest in ready if rest and rest[0][1].match(character))
+            state = advanced(self.unfolded(state), character)
         return state
 
     def unfolded(self, state: State) -> State:

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from neurometa.core.predictions import sole_head
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.knowledge import Knowledge
 from neurometa.learning.abduction.black_box import BlackBox
+from neurometa.learning.abduction.ctc import ctc_losses
 from neurometa.learning.abduction.explanations import Arrays, Explainer, RuleExplainer
 from neurometa.learning.abduction.on_device import explained_on_device, marks_any
 from neurometa.learning.slot_inputs import by_head
@@ -32,6 +34,9 @@ class AbductiveLoss(nn.Module):
 
     A row that nothing explains has an infinite loss and no gradient. "mean" and "sum" leave such
     rows out, with a warning.
+
+    With `classes`, the logits are a text recogniser's CTC frames, and the loss sums over every
+    alignment of every valid string. `classes`, `blank` and `time_major` are as for `from_ctc`.
     """
 
     def __init__(
@@ -40,6 +45,9 @@ class AbductiveLoss(nn.Module):
         method: Method = "likelihood",
         *,
         reduction: Reduction = "mean",
+        classes: Any = None,
+        blank: int | None = None,
+        time_major: bool = False,
     ) -> None:
         super().__init__()
         require_choice("method", method, get_args(Method))
@@ -48,17 +56,29 @@ class AbductiveLoss(nn.Module):
             raise InputError(
                 f"Expected a Knowledge, not {knowledge!r}. Wrap a function in a `BlackBox`."
             )
+        if (classes is None or isinstance(knowledge, BlackBox)) and (
+            classes is not None or blank is not None or time_major
+        ):
+            raise InputError("CTC frames need both `classes` and a Knowledge.")
         self.method, self.reduction = method, reduction
+        self._ctc, self._time_major = {"classes": classes, "blank": blank}, time_major
         self.explainer: Explainer = (
             RuleExplainer(knowledge) if isinstance(knowledge, Knowledge) else knowledge
         )
 
-    def forward(self, logits: Any, given: Any = None, present: Any = None) -> Tensor:
+    def forward(
+        self, logits: Any, given: Any = None, present: Any = None, *, lengths: Any = None
+    ) -> Tensor:
         """Each argument is one array, or a mapping from head name.
 
         `logits` are (rows, *shape, classes), `given` holds the rows' results, and `present`
-        marks with (rows, *shape) booleans the slots that have an input.
+        marks with (rows, *shape) booleans the slots that have an input. For CTC frames, `lengths`
+        says how many of each row's count.
         """
+        if self._ctc["classes"] is not None and present is None:
+            return self._on_frames(logits, given, lengths)
+        if self._ctc["classes"] is not None or lengths is not None:
+            raise InputError("CTC frames take `classes` and `lengths`, and slots take `present`.")
         heads = self.explainer.heads
         tensors: dict[str, Tensor] = by_head(logits, heads, "logits")
         first = next(iter(tensors.values()))
@@ -72,6 +92,17 @@ class AbductiveLoss(nn.Module):
             found = explained_on_device(self.explainer.knowledge, tensors, facts, masks, best)
         losses, gradients = found or self._on_host(tensors, facts, masks)
         return self._reduced(_Known.apply(losses, gradients, *tensors.values()))
+
+    def _on_frames(self, logits: Any, given: Any, lengths: Any) -> Tensor:
+        assert isinstance(self.explainer, RuleExplainer)
+        knowledge = self.explainer.knowledge
+        [(name, tensor)] = by_head(
+            logits, {sole_head(knowledge, is_text=True): 0}, "logits"
+        ).items()
+        tensor = tensor.transpose(0, 1) if self._time_major else tensor
+        frames, best = {name: to_numpy(tensor, "the logits")}, self.method == "best"
+        losses, gradient = ctc_losses(knowledge, frames, given, best, lengths=lengths, **self._ctc)
+        return self._reduced(_Known.apply(losses, [gradient], tensor))
 
     def _on_host(
         self, tensors: Mapping[str, Tensor], facts: Arrays, masks: Arrays

@@ -1,0 +1,1 @@
+"""Rules on text heads: which heads they tie together, which are broken, and their mass."""

@@ -1,0 +1,1 @@
+"""What `MostProbable` does where a head is text."""
