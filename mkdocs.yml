@@ -42,6 +42,7 @@ nav:
   - Start:
       - index.md
       - concepts.md
+      - certificates.md
       - guarantee.md
   - Finding and repairing errors:
       - cues.md

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Results, main
+from suggestions import no_hierarchy, random_labels
 
 import neurometa as nm
 from neurometa import cues
@@ -131,4 +132,4 @@ def more_labels(data: Path, results: Results) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(__doc__, cifar10, mnist, with_a_cue, by_class, more_labels)
+    main(__doc__, cifar10, mnist, with_a_cue, by_class, more_labels, no_hierarchy, random_labels)
