@@ -1,6 +1,6 @@
 """A fitted cue, threshold and reasoner, ready to run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -74,12 +74,13 @@ class Policy:
         if self.obeys_flags:
             outcome = outcome.abstaining(flagged(predictions), "it breaks a flagging rule")
         for name in predictions.given:
-            is_undeclared = np.any(flat(predictions.codes(name)) == UNDECLARED, axis=1)
-            outcome = outcome.abstaining(is_undeclared, f"the value of {name} is undeclared")
+            if np.count_nonzero(is_undeclared := flat(predictions.codes(name)) == UNDECLARED):
+                because = f"the value of {name} is undeclared"
+                outcome = outcome.abstaining(is_undeclared.any(axis=1), because)
         notes = outcome.notes
         if not act and fired.any():
             notes += (Note.where(fired, "the correction is not adopted, although the cue fired"),)
-        outcome = replace(outcome, fired=fired, score=scores, notes=notes, source=source)
+        outcome = _stamped(outcome, fired=fired, score=scores, notes=notes, source=source)
         if self.guard and unfamiliar is not None:
             return outcome.abstaining(unfamiliar, f"{name_of(self.guard.cue)} found it unfamiliar")
         return outcome
@@ -98,6 +99,13 @@ class Policy:
             return self.repair(predictions)
         outcome = assessed(self.reasoner, predictions)
         return outcome.patched(rows, self.repair(predictions[rows])) if len(rows) else outcome
+
+
+def _stamped(outcome: Outcome, **fields: Any) -> Outcome:
+    """`dataclasses.replace` in a fifth of the time, for fields that no cached property reads."""
+    stamped = object.__new__(type(outcome))
+    vars(stamped).update(vars(outcome), **fields)
+    return stamped
 
 
 def suspects(slot_scores: dict[str, Array], cut: float) -> dict[str, Array]:

@@ -191,6 +191,10 @@ class Head:
 
     def lookup(self, array: Array) -> Array:
         """The code of each value in an array."""
+        if type(array) is np.ndarray and array.dtype.kind in "iu" and self._classes_are_codes:
+            codes = array.astype(self.code_type)
+            if not np.count_nonzero((array < 0) | (array >= len(self.classes))):
+                return codes
         data = np.ma.getdata(array)
         if data.dtype == object:
             codes = np.array([self.code(value) for value in data.flat], dtype=self.code_type)
@@ -224,6 +228,10 @@ class Head:
         """Class values, masked wherever a code is negative."""
         values = self.values[np.maximum(codes, 0)] if self.classes else np.zeros(codes.shape)
         return np.ma.MaskedArray(values, mask=codes < 0)
+
+    @cached_property
+    def _classes_are_codes(self) -> bool:
+        return self.classes == tuple(range(len(self.classes)))
 
     @cached_property
     def _codes(self) -> dict[Any, int]:

@@ -124,6 +124,37 @@ def best_and_mass(
 
 
 @compiled
+def conclude(
+    safe_mass: float,
+    totals: Array,
+    probs: Array,
+    offsets: Array,
+    free_slots: Array,
+    own: Array,
+    answer: Array,
+    is_changed: Array,
+) -> int:
+    """Turn the plain `totals` of `best_and_mass` into each row's posterior and valid mass.
+
+    Marks the rows whose answer is not their own, and counts them. −1 if a row needs logarithms.
+    """
+    changes = 0
+    for row in range(len(own)):
+        best, mass = totals[0, row], totals[1, row]
+        if best < safe_mass:
+            return -1
+        for slot in free_slots:
+            best *= probs[row, offsets[slot] + own[row, slot]]
+        totals[0, row], totals[1, row] = best / mass, min(mass, 1.0)
+        differing = 0
+        for slot in range(own.shape[1]):
+            differing += answer[row, slot] != own[row, slot]
+        is_changed[row] = differing > 0
+        changes += differing > 0
+    return changes
+
+
+@compiled
 def load_block(
     pools: Array, members: Array, weights: Array, start: int, tops: Array, sums: Array
 ) -> None:

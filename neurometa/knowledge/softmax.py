@@ -51,22 +51,24 @@ def normalise(scores: Array, codes: Array, are_logits: bool, probs: Array, start
     rows, slots, classes = scores.shape
     for row in range(rows):
         columns = probs[row, start : start + slots * classes]
+        if not are_logits:
+            _divide_by_sums(scores[row], columns.reshape(slots, classes))
+            continue
         for slot in range(slots):
             first = np.uint64(slot * classes)
-            highest = np.float64(scores[row, slot, codes[row, slot]]) if are_logits else 0.0
+            highest = np.float64(scores[row, slot, codes[row, slot]])
             for code in range(np.uint64(classes)):
                 columns[first + code] = scores[row, slot, code] - highest
-        if are_logits:
-            exponentiate(columns)
-        _divide_by_sums(columns.reshape(slots, classes))
+        exponentiate(columns)
+        _divide_by_sums(columns.reshape(slots, classes), columns.reshape(slots, classes))
 
 
 @compiled_with("reassoc")
-def _divide_by_sums(values: Array) -> None:
+def _divide_by_sums(values: Array, shares: Array) -> None:
     for slot in range(len(values)):
         total = 0.0
         for code in range(values.shape[1]):
             total += values[slot, code]
         scale = 1 / total
         for code in range(values.shape[1]):
-            values[slot, code] *= scale
+            shares[slot, code] = values[slot, code] * scale

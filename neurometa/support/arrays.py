@@ -85,3 +85,9 @@ def chunks(rows: int, cells_per_row: int, cells: int = _CHUNK_CELLS) -> Iterator
 def flat(array: Array) -> Array:
     """The array as (rows, everything else), which `reshape(n, -1)` cannot do for no rows."""
     return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def sum_at(table: Array, columns: Array) -> Array:
+    """Each row's total over its own `columns`, in a fraction of the time of `take_along_axis`."""
+    starts = np.arange(len(table))[:, None] * table.shape[1]
+    return np.asarray(table.take(starts + columns).sum(axis=1))

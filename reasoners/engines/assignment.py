@@ -10,7 +10,7 @@ from neurometa.knowledge import algebra
 from neurometa.knowledge.components import Component
 from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.expressions import AllDifferent
-from neurometa.support.arrays import Array
+from neurometa.support.arrays import Array, sum_at
 
 # Far above the rounding error of a bound, in logs.
 _ROUNDING = 1e-12
@@ -49,7 +49,7 @@ class Assignment(NamedTuple):
         from neurometa.reasoners.engines.permanent import log_odds_bounds
 
         slots, offsets = self.groups.slots, self.groups.offsets
-        own = np.take_along_axis(weights, offsets[slots] + answers[:, slots], axis=1).sum(axis=1)
+        own = sum_at(weights, offsets[slots] + answers[:, slots])
         least, most = own + log_odds_bounds(*self.groups, weights, answers.astype(np.int32))
         return np.stack([least - _ROUNDING, most + _ROUNDING])
 

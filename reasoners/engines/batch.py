@@ -17,7 +17,7 @@ from neurometa.knowledge.heads import UNDECLARED
 from neurometa.reasoners.engines.assignment import assignment_for
 from neurometa.reasoners.engines.mass_bounds import MassBounds
 from neurometa.reasoners.engines.ranking import Engine, Ranked, diagram_for, rank
-from neurometa.support.arrays import Array, flat
+from neurometa.support.arrays import Array, flat, sum_at
 
 
 class Answers(NamedTuple):
@@ -215,8 +215,7 @@ class Batch:
         is_lost = status != KEPT
         if is_lost.any():
             answer[is_lost] = self.own[is_lost]
-        columns = self.layout.offsets[:-1] + np.maximum(answer, 0)
-        log_weight = np.take_along_axis(self.weights, columns, axis=1).sum(axis=1)
+        log_weight = sum_at(self.weights, self.layout.offsets[:-1] + np.maximum(answer, 0))
         self.grounding.verify(answer[~is_lost & (answer != self.own).any(axis=1)])
         if self.layout.has_given:
             status = np.where((self.own == UNDECLARED).any(axis=1), ABSTAINED, status)
@@ -244,16 +243,16 @@ class Batch:
         bounds = self._bounds = np.where(is_found, np.zeros((2, 1)), np.nan)
         for component in self.grounding.repair_components:
             for missing, some in component.by_missing(self.own):
-                rows = np.arange(len(self.own))[some][is_found[some]]
+                rows = some if is_found.all() else np.arange(len(self.own))[some][is_found[some]]
                 found, weights = answers.assignment[rows], self.weights[rows]
                 if diagram := diagram_for(component, missing, self._engine):
                     mass = diagram.log_mass(weights, self._probs[rows])
                     labels = component.slots[self.is_labelled[component.slots]]
                     columns = self.layout.offsets[labels] + found[:, labels]
-                    share = np.take_along_axis(weights, columns, axis=1).sum(axis=1)
+                    share = sum_at(weights, columns)
                     is_hard = len(labels) == len(component.scored)
                     bounds[:, rows] += [mass if is_hard else share, np.minimum(mass, 0)]
-                elif len(rows):
+                elif len(found):
                     limits = MassBounds(component, missing, self._bound_work, self._time_limit)
                     relaxed = assignment_for(component, missing, self._engine)
                     bounds[:, rows] += limits.of_rows(found, weights, relaxed)

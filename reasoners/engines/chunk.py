@@ -1,7 +1,7 @@
 """The work that `MostProbable` does on one chunk of rows, here or in a worker."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,14 +26,24 @@ class Solved(NamedTuple):
     confidence: Array
     valid_mass: Array
     optimal: Array
-    tiny_mass: Array
-    least_confidence: Array
+    tiny_mass: Array | None = None
+    least_confidence: Array | None = None
 
     @classmethod
     def joined(cls, pieces: Sequence["Solved"]) -> "Solved":
         codes, *columns = zip(*pieces, strict=True)
         by_head = {name: np.concatenate([each[name] for each in codes]) for name in codes[0]}
-        return cls(by_head, *map(np.concatenate, columns))
+        return cls(by_head, *(_joined(column, pieces) for column in columns))
+
+
+def _joined(column: Sequence[Array | None], pieces: Sequence[Solved]) -> Any:
+    if all(each is None for each in column):
+        return None
+    filled = (
+        np.full(len(piece.optimal), np.nan) if each is None else each
+        for each, piece in zip(column, pieces, strict=True)
+    )
+    return np.concatenate(list(filled))
 
 
 class Solver(NamedTuple):
@@ -68,6 +78,7 @@ class Solver(NamedTuple):
         solved = _solved(predictions, batch, answers)
         is_broken = (answers.status == INFEASIBLE) & (not is_bare(predictions))
         solved.confidence[is_broken & (batch.log_valid_mass > -np.inf)] = 0
+        assert solved.least_confidence is not None
         solved.least_confidence[is_broken & np.isnan(batch.log_valid_mass)] = 0
         # Only an undeclared given value makes such a row abstain.
         status = np.where(solved.status_codes == ABSTAINED, ABSTAINED, KEPT)
@@ -100,12 +111,9 @@ class Solver(NamedTuple):
         found = solve_directly(predictions, grounding, keep) if grounding.is_plain else None
         if found is None:
             return None
-        codes, status = codes_by_head(grounding, found.assignment), found.is_changed.astype(np.int8)
-        confidence, valid_mass = found.confidence, found.valid_mass
-        unknown = np.full(len(status), np.nan)
         if is_bare(predictions):
-            confidence, valid_mass = unknown.copy(), unknown.copy()
-        return Solved(codes, status, confidence, valid_mass, found.optimal, unknown, unknown)
+            found.confidence[:] = found.valid_mass[:] = np.nan
+        return Solved(codes_by_head(grounding, found.assignment), *found[1:])
 
 
 def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
@@ -137,4 +145,4 @@ def codes_by_head(grounding: Grounding, assignment: Array) -> dict[str, Array]:
 
 def is_bare(predictions: Predictions) -> bool:
     """Labels with no confidence have no probabilities, and so no posterior."""
-    return not all(predictions.scores(name).has_confidence for name in predictions.heads)
+    return False in [predictions.scores(name).has_confidence for name in predictions.heads]

@@ -11,14 +11,14 @@ import numpy as np
 
 from neurometa.core.evidence import assignment_of, probs_of
 from neurometa.core.predictions import Predictions
-from neurometa.knowledge.diagram import SAFE_MASS, Diagram
+from neurometa.knowledge.diagram import SAFE_MASS, Diagram, kernels
 from neurometa.knowledge.grounding import Grounding
 from neurometa.support.arrays import Array
 
 
 class Direct(NamedTuple):
     assignment: Array
-    is_changed: Array
+    status: Array
     confidence: Array
     valid_mass: Array
     optimal: Array
@@ -45,19 +45,18 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
         return None
     own, probs = table
     answer = own.copy()
-    best, mass = plain_diagram(grounding).repair(probs, answer)
-    if np.count_nonzero(best < SAFE_MASS):
+    totals = plain_diagram(grounding).repair(probs, answer)
+    status = np.empty(len(own), dtype=np.int8)
+    starts = grounding.layout.offsets
+    changes = kernels().conclude(
+        SAFE_MASS, totals, probs, starts, grounding.free_slots, own, answer, status
+    )
+    if changes < 0:
         return None
-    is_changed = np.logical_or.reduce(answer != own, axis=1)
-    if len(free := grounding.free_slots):
-        best *= np.take_along_axis(probs, grounding.layout.offsets[free] + own[:, free], 1).prod(
-            axis=1
-        )
-    optimal = ~is_changed if keep else np.ones(len(own), dtype=bool)
+    optimal = status == 0 if keep else status >= 0
     if keep:
         # The own labels are the argmax, so they are valid just when they are the best.
-        answer, best[is_changed] = own, 0
-        is_changed[:] = False
-    elif np.count_nonzero(is_changed):
+        answer, totals[0, ~optimal], status[:] = own, 0, 0
+    elif changes:
         grounding.verify(answer)
-    return Direct(answer, is_changed, best / mass, np.minimum(mass, 1.0), optimal)
+    return Direct(answer, status, totals[0], totals[1], optimal)

@@ -30,9 +30,19 @@ def best_assignments(
         members = slots[starts[group] : starts[group + 1]]
         costs = np.empty((len(members), widths[group]))
         codes, own = np.empty(costs.shape, np.int32), np.empty(len(members), np.int32)
+        is_as_listed = np.empty(len(members), np.bool_)
+        for at, slot in enumerate(members):
+            is_as_listed[at] = offsets[slot + 1] - offsets[slot] == costs.shape[1]
+            for code in range(costs.shape[1] if is_as_listed[at] else 0):
+                is_as_listed[at] &= values[offsets[slot] + code] == code
+                codes[at, code] = code
         for row in range(len(weights)):
             for at, slot in enumerate(members):
                 own[at], first = assignment[row, slot], offsets[slot]
+                if is_as_listed[at]:
+                    for code in range(np.uint64(costs.shape[1])):
+                        costs[at, code] = -weights[row, np.uint64(first) + code]
+                    continue
                 for value in range(costs.shape[1]):
                     costs[at, value] = np.inf
                 for code in range(offsets[slot + 1] - first):
@@ -62,11 +72,12 @@ def _solve(costs: Array) -> tuple[Array, Array]:
     matching, holder, prices = np.full(count, -1), np.full(width, -1), np.zeros(width)
     # A model is mostly right, so this settles most slots.
     for slot in range(count):
-        best, least = -1, np.inf
+        best, least = 0, np.inf
         for value in range(width):
-            if costs[slot, value] < least:
-                best, least = value, costs[slot, value]
-        if best >= 0 and holder[best] < 0:
+            # With no branch, as which way it goes cannot be foreseen.
+            best += (value - best) * (costs[slot, value] < least)
+            least = min(least, costs[slot, value])
+        if least < np.inf and holder[best] < 0:
             matching[slot], holder[best] = best, slot
 
     distance, via, waiting = np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)

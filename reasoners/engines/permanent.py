@@ -43,8 +43,9 @@ def log_odds_bounds(
         count, size = len(members), 0
         for slot in members:
             size += offsets[slot + 1] - offsets[slot]
-        odds, place = np.empty(size), np.empty(widths[group], np.int64)
-        matrix = np.empty((count + 1, count + 1))
+        odds, place = np.empty(size), np.empty(widths[group], np.uint32)
+        # Whole lines, padded to fill vector registers, are quicker than the parts that matter.
+        matrix = np.empty((count + 1, (count + 16) // 16 * 16))
         for row in range(len(weights)):
             place[:], end = count, 0
             for at, slot in enumerate(members):
@@ -58,12 +59,12 @@ def log_odds_bounds(
 
             matrix[:], end, independent = 0.0, 0, 0.0
             for at, slot in enumerate(members):
-                total = 0.0
-                for column in range(offsets[slot], offsets[slot + 1]):
-                    if values[column] >= 0:
-                        matrix[at, place[values[column]]] += odds[end]
-                        total += odds[end]
-                    end += 1
+                total, taken = 0.0, values[offsets[slot] : offsets[slot + 1]]
+                part, end = odds[end : end + len(taken)], end + len(taken)
+                for code in range(len(taken)):
+                    if taken[code] >= 0:
+                        matrix[at, place[taken[code]]] += part[code]
+                        total += part[code]
                 matrix[count, at] = 1.0
                 independent += np.log(total)
             if independent >= _LOG_SAFE_ODDS or count > _MAX_SLOTS:
@@ -88,15 +89,16 @@ def _near_misses(matrix: Array) -> float:
 @compiled
 def _eliminated(matrix: Array, limit: float) -> float:
     """The log of the product of the pivots, or `limit` if that is less."""
-    count, total = len(matrix) - 1, 0.0
+    count, total, line = len(matrix) - 1, 0.0, np.empty(matrix.shape[1])
     for slot in range(count):
         pivot = matrix[slot, slot] + matrix[slot, count] * matrix[count, slot]
         total += np.log(pivot)
         if not total < limit:
             return limit
-        line = matrix[slot, slot + 1 :]
+        for value in range(len(line)):
+            line[value] = matrix[slot, value] / pivot if value > slot else 0.0
         for later in range(slot + 1, count + 1):
-            factor, rest = matrix[later, slot] / pivot, matrix[later, slot + 1 :]
+            factor = matrix[later, slot]
             for value in range(len(line)):
-                rest[value] += factor * line[value]
+                matrix[later, value] += factor * line[value]
     return total

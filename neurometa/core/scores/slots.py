@@ -1,7 +1,7 @@
 """Scores with a distribution over the classes of each slot: logits and probabilities."""
 
-import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,6 +15,8 @@ from neurometa.support.arrays import Array, chunks, flat, read_only
 
 # Wide enough for a softmax taken in bfloat16.
 _SUM_TOLERANCE = 0.01
+# Few enough that all the checks find them in the cache.
+_CHECKED_CELLS = 1 << 17
 
 
 class Distribution(Scores):
@@ -41,19 +43,16 @@ class Distribution(Scores):
             raise InputError(f"Expected shape ({layout}) for {what}, but got {values.shape}.")
 
         codes = np.empty((len(values), *head.shape), head.code_type)
-        for rows in chunks(len(values), head.size * len(head.classes)):
+        for rows in chunks(len(values), head.size * len(head.classes), _CHECKED_CELLS):
             some = values[rows]
-            lowest, highest = np.minimum.reduce(some, None), np.maximum.reduce(some, None)
-            if math.isnan(lowest):
+            if not cls._is_surely_fine(head, some):
                 refuse(head, np.isnan(some), what, rows.start, "a NaN")
-            if fault := cls._fault(head, some, lowest, highest):
-                refuse(head, fault[0], what, rows.start, fault[1])
-            is_multilabel = bool(head.attributes)
-            codes[rows] = (
-                some >= cls._thresholds(head).astype(some.dtype)
-                if is_multilabel
-                else some.argmax(-1)
-            )
+                for marks, fault in cls._faults(head, some):
+                    refuse(head, marks, what, rows.start, fault)
+            if head.attributes:
+                codes[rows] = some >= cls._thresholds(head).astype(some.dtype)
+            else:
+                codes[rows] = some.argmax(-1)
         return cls(head, read_only(codes), read_only(values))
 
     def log_probs(self) -> Array:
@@ -117,8 +116,13 @@ class Distribution(Scores):
 
     @staticmethod
     @abstractmethod
-    def _fault(head: Head, values: Array, low: float, high: float) -> tuple[Any, str] | None:
-        """A mask of the values that are of no use, and what is wrong with them."""
+    def _is_surely_fine(head: Head, values: Array) -> bool:
+        """A quick test that passes only values with no NaN and no fault."""
+
+    @staticmethod
+    @abstractmethod
+    def _faults(head: Head, values: Array) -> Iterator[tuple[Array, str]]:
+        """For each way in which values can be of no use, a mask of those, and its name."""
 
     @staticmethod
     @abstractmethod
@@ -148,12 +152,14 @@ class Logits(Distribution):
         return self.values
 
     @staticmethod
-    def _fault(head: Head, values: Array, low: float, high: float) -> tuple[Any, str] | None:
-        if high == np.inf and not head.attributes:
-            return values == np.inf, "an infinite logit"
-        if low == -np.inf and not head.attributes:
-            return np.isneginf(values).all(-1), "no possible class"
-        return None
+    def _is_surely_fine(head: Head, values: Array) -> bool:
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+    @staticmethod
+    def _faults(head: Head, values: Array) -> Iterator[tuple[Array, str]]:
+        if not head.attributes:
+            yield values == np.inf, "an infinite logit"
+            yield (values == -np.inf).all(-1), "no possible class"
 
     @staticmethod
     def _thresholds(head: Head) -> Array:
@@ -184,20 +190,24 @@ class Probs(Distribution):
             return np.asarray(logs - np.log1p(-self.values) if self.head.attributes else logs)
 
     @staticmethod
-    def _fault(head: Head, values: Array, low: float, high: float) -> tuple[Any, str] | None:
-        if low < 0 or high > (1 if head.attributes else 1 + _SUM_TOLERANCE):
-            fault = "a value outside 0 to 1 (logits go through `from_logits`)"
-            return (values < 0) | (values > 1), fault
+    def _is_surely_fine(head: Head, values: Array) -> bool:
+        if not np.minimum.reduce(values, None) >= 0:
+            return False
         if head.attributes:
-            return None
+            return bool(np.maximum.reduce(values, None) <= 1)
+        return not np.count_nonzero(abs(_sum_last(values) - 1) > _SUM_TOLERANCE)
+
+    @staticmethod
+    def _faults(head: Head, values: Array) -> Iterator[tuple[Array, str]]:
+        is_outside = (values < 0) | (values > (1 if head.attributes else 1 + _SUM_TOLERANCE))
+        yield is_outside, "a value outside 0 to 1 (logits go through `from_logits`)"
         sums = _sum_last(values)
-        is_off = np.abs(sums - 1) > _SUM_TOLERANCE
-        if not np.count_nonzero(is_off):
-            return None
-        return is_off, (
-            f"probabilities that sum to {sums[is_off][0]:.4g}, not 1 (logits go through "
-            "`from_logits`, and sigmoid outputs need a `multilabel` head)"
-        )
+        if not head.attributes and (is_off := abs(sums - 1) > _SUM_TOLERANCE).any():
+            fault = (
+                f"probabilities that sum to {sums[is_off][0]:.4g}, not 1 (logits go through "
+                "`from_logits`, and sigmoid outputs need a `multilabel` head)"
+            )
+            yield is_off, fault
 
     @staticmethod
     def _thresholds(head: Head) -> Array:
