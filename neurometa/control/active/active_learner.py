@@ -11,7 +11,7 @@ from neurometa.control.active.filling import forced, likely
 from neurometa.control.shared.payoff import Payoff
 from neurometa.core.contracts import Cue, checked_score, fitted_copy
 from neurometa.core.predictions import Predictions, truth_of
-from neurometa.core.truth import Truth
+from neurometa.core.truth import Picked, Truth
 from neurometa.correction.schema import Schema
 from neurometa.cues.margin import Margin
 from neurometa.errors import InputError, NotFittedError, require_probability
@@ -89,10 +89,15 @@ class ActiveLearner:
 
     @property
     def labels(self) -> dict[str, Array]:
-        """By head, class values for the whole pool, masked where they are not known."""
+        """By head, class values for the whole pool, masked where they are not known.
+
+        Until all are known they are marked as no random sample, and earn no certificate.
+        """
         if self._schema is None:
             raise NotFittedError("There are no labels before the first `step`.")
-        return {name: head.decode(self._codes[name]) for name, head in self._schema.heads.items()}
+        labels = {name: head.decode(self._codes[name]) for name, head in self._schema.heads.items()}
+        is_picked = any(map(np.ma.is_masked, labels.values()))
+        return {name: Picked(each) if is_picked else each for name, each in labels.items()}
 
     def step(
         self,

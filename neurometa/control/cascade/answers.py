@@ -17,6 +17,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge.heads import class_values
 from neurometa.proof.folds import Folds
 from neurometa.proof.metrics import RowMetric
+from neurometa.proof.sample import Sample
 from neurometa.support.arrays import Array
 
 
@@ -30,6 +31,8 @@ class Replies:
     weights: Array
     features: Array
     groups: Array | None
+    flaw: str | None = None
+    """Why these rows are no fair test, if they are not."""
 
     def replay(self, name: str, rows: Array) -> Outcome:
         """Stands in for running a mode on some of the rows."""
@@ -117,7 +120,8 @@ class Recording:
                 outcome, cues = self._out_of_fold(mode, read, seed)
             outcomes[name], signals[name] = outcome, signals_of(outcome, cues)
             scores[name], weights = metric.rows(outcome, self.truth)
-        return Replies(outcomes, signals, scores, weights, self.features, self.grouped.groups)
+        groups, flaw = self.grouped.groups, Sample.of(self.grouped, self.truth).flaw
+        return Replies(outcomes, signals, scores, weights, self.features, groups, flaw)
 
     def _out_of_fold(self, mode: Mode, read: Predictions, seed: int) -> tuple[Outcome, list[Array]]:
         folds = Folds(read, self.truth, seed)

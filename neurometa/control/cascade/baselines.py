@@ -151,8 +151,9 @@ def _against_all(
         _mean(replies, worth),
         int((gains[best] > 0).sum()),
         int((gains[best] < 0).sum()),
-        (low, high),
+        (-span, span) if replies.flaw else (low, high),
         delta,
+        caveats=(replies.flaw,) if replies.flaw else (),
     )
 
 

@@ -60,7 +60,7 @@ class Frontier:
 
     @property
     def summary(self) -> str:
-        """The finding, in one sentence."""
+        """The finding in one sentence, and then any caveats."""
         is_ahead = self.comparison.after > self.comparison.before
         finding = "pays" if self.pays else "is not shown to pay" if is_ahead else "does not pay"
         excess = f", and is over its budget of {self.budget:.3g}" if self.over_budget else ""
@@ -69,7 +69,7 @@ class Frontier:
             f"The controller {finding} for its overhead{excess}: {self.metric} {own.score:.4f} "
             f"at a cost of {own.cost:.3g} a row ({self.overhead:.3g} of it overhead), against "
             f"{rival.score:.4f} at {rival.cost:.3g} for always running {self.rival!r}."
-        )
+        ) + "".join(f" {caveat}" for caveat in self.comparison.caveats)
 
     def to_html(self, path: PathLike) -> None:
         """Write the report, with the frontier drawn, as one page that needs no network."""

@@ -171,3 +171,14 @@ def test_a_class_with_one_solution_among_very_many_is_not_ruled_out(slots):
     learner.step(pool, lambda question: truth[question.head][question.index])
     assert all(learner.labels[name].tolist() == truth[name].tolist() for name in truth)
     assert (learner.asked, learner.filled) == (1, slots)
+
+
+def test_labels_that_were_chosen_earn_no_certificate():
+    (pool, truth), learner = pool_of(), ActiveLearner(batch=100)
+    learner.step(pool, oracle(truth))
+    labels = learner.labels["label"]
+    with pytest.warns(nm.errors.NeurometaWarning, match="no random sample"):
+        corrector = nm.Corrector(min_precision=0.3).fit(pool[~labels.mask], labels[~labels.mask])
+    assert not corrector.certified
+    learner.step(pool, oracle(truth))
+    assert nm.Corrector(min_precision=0.3).fit(pool, learner.labels).certified

@@ -7,6 +7,7 @@ import pytest
 import neurometa as nm
 from neurometa import cues, reasoners
 from neurometa.control import Controller, Mode
+from neurometa.core.truth import Picked
 from neurometa.errors import FormatError, InputError, NeurometaWarning, NotFittedError
 from tests.control.helpers import SUMS, Recorded, models, read_digits
 
@@ -102,3 +103,11 @@ def test_a_precision_out_of_reach_accepts_nothing_and_a_stream_is_refused():
     assert not controller(NEW).accepted.any()
     with pytest.raises(InputError, match="one price"):
         controller.stream()
+
+
+def test_reviewed_labels_earn_a_controller_no_verdict_and_no_certificate():
+    truth, modes = two_models()
+    assert Controller(modes, price=0.01, min_precision=0.9).fit(OLD, truth[OLD]).adopted
+    with pytest.warns(NeurometaWarning, match="no random sample"):
+        fitted = Controller(modes, price=0.01, min_precision=0.9).fit(OLD, Picked(truth[OLD]))
+    assert (fitted.report.verdict, fitted.certificate.certified) == ("unproven", False)
