@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from neurometa.analysis.ranking import NO_ROWS, auroc
-from neurometa.analysis.shared.inputs import flags, probabilities, require_bins
+from neurometa.analysis.shared.inputs import flags, probabilities
 from neurometa.support.arrays import Array
+from neurometa.support.options import require_count
 from neurometa.support.results import Result, Undefined
 
 
@@ -102,6 +103,6 @@ def _information(rating: Array, right: Array) -> float:
 
 
 def _checked(confidence: Any, right: Any, bins: int) -> tuple[Array, Array]:
-    require_bins(bins)
+    require_count("The number of bins", bins)
     stated = probabilities(confidence, "the confidence")
     return stated, flags(right, "`right`", len(stated))

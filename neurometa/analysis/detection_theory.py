@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from neurometa.analysis.confidence import ratings
-from neurometa.analysis.shared.inputs import column, flags, numbers, require_bins
+from neurometa.analysis.shared.inputs import column, flags, numbers
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array
+from neurometa.support.options import require_count
 from neurometa.support.results import Result, Undefined
 
 # Beyond this the normals no longer overlap, so the likelihood is flat.
@@ -40,7 +41,7 @@ def meta_d(confidence: Any, right: Any, true: Any, bins: int = 4) -> MetaD:
         >>> evidence = np.random.default_rng(0).normal(1, 1, 500)
         >>> fit = nm.analysis.meta_d(abs(evidence), evidence > 0, true=np.arange(500) % 2)
     """
-    require_bins(bins)
+    require_count("The number of bins", bins)
     stated = numbers(confidence, "the confidence")
     is_right = flags(right, "`right`", len(stated))
     classes, actual = np.unique(column(true, "`true`", len(stated)), return_inverse=True)

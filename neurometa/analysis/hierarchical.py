@@ -13,14 +13,13 @@ import numpy as np
 
 from neurometa.core.outcome import Outcome
 from neurometa.core.truth import Truth
-from neurometa.errors import InputError, suggest
+from neurometa.errors import InputError
 from neurometa.knowledge import Head, Hierarchy
 from neurometa.knowledge.heads import ClassValue
 from neurometa.proof.correctness import scored_heads
 from neurometa.proof.metrics import RowMetric, RowScores
 from neurometa.support.arrays import Array, flat
-
-_KINDS = ("precision", "recall", "f1")
+from neurometa.support.options import require_amount, require_choice
 
 
 class _NodeMetric(RowMetric):
@@ -82,8 +81,7 @@ class HierarchicalScore(_NodeMetric):
     head: str | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in _KINDS:
-            raise InputError(f"Unknown kind of score {self.kind!r}. {suggest(self.kind, _KINDS)}")
+        require_choice("kind of score", self.kind, ("precision", "recall", "f1"))
 
     def score(self, hierarchy: Hierarchy, true: ClassValue, answer: ClassValue | None) -> float:
         if answer is None:
@@ -114,8 +112,7 @@ class InformationGain(_NodeMetric):
     head: str | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.wrong < math.inf:
-            raise InputError(f"`wrong` must be finite and not negative, not {self.wrong!r}.")
+        require_amount("`wrong`", self.wrong)
 
     @property
     def span(self) -> float:

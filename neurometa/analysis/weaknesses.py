@@ -17,7 +17,7 @@ from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.truth import Truth
 from neurometa.errors import require_probability
 from neurometa.proof.correctness import answer_marks, scored_heads
-from neurometa.proof.splits import split, units
+from neurometa.proof.splits import one_of_each, split, units
 from neurometa.support.arrays import Array, chunks, is_missing
 from neurometa.support.results import Result, Table
 
@@ -92,8 +92,7 @@ def weak_spots(
         )
     finding, confirming = (rows[half] for half in split(len(rows), unit[rows], 0.5, seed))
     # Rows of a group are not independent, so one drawn from each takes the test.
-    drawn = np.random.default_rng(seed).permutation(confirming)
-    testing = drawn[np.unique(unit[drawn], return_index=True)[1]]
+    testing = confirming[one_of_each(unit[confirming], seed)]
 
     classes = list(_classes(truth, scored_heads(model, truth, head)))
     ways = [*classes, *_slices(predictions, finding), *_clusters(predictions, finding, seed)]

@@ -14,7 +14,7 @@ from neurometa.core.truth import Picked
 from neurometa.errors import InputError, LimitError
 from neurometa.files.reading import naming
 from neurometa.knowledge import Knowledge
-from neurometa.proof.ranking import ranks
+from neurometa.proof.ranking import RankedBy, ranks
 from neurometa.reasoners.most_probable import MostProbable
 from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
@@ -132,15 +132,17 @@ def read_review(
 def _filled(reviewed: Array, known: Array) -> Array:
     if not np.ma.count(reviewed):
         return known
-    kind = known.dtype if known.dtype == reviewed.dtype else object
-    return np.ma.where(np.ma.getmaskarray(reviewed), known.astype(kind), reviewed.astype(kind))
+    merged = reviewed.astype(known.dtype if known.dtype == reviewed.dtype else object)
+    gaps = np.ma.getmaskarray(reviewed)
+    merged[gaps] = known[gaps]
+    return merged
 
 
 def _least_sure_first(refused: Outcome) -> Array:
     """By what the certificate ranks by, if there is one. The cue breaks ties."""
     certificate = refused.source and refused.source.fitted.certificate
     kept = replace(refused, status_codes=np.zeros(len(refused), np.int8))
-    by = certificate.ranked_by if certificate else "confidence"
+    by: RankedBy = certificate.ranked_by if certificate else "confidence"
     sureness = ranks(kept, by, certificate and certificate.head)
     return np.lexsort([-refused.score, sureness, refused.status_codes != INFEASIBLE])
 

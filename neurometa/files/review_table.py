@@ -29,7 +29,7 @@ _KEY_COLUMNS = ("row", "pick", "check")
 
 def columns_of(rows: Array, queued: Outcome, choices: Sequence[Outcome]) -> dict[str, Array]:
     """No column is named as predictions are, lest the table be audited as a random sample."""
-    predictions, blank = queued.predictions, np.ma.masked_all(len(rows), str)
+    predictions, blank = queued.predictions, np.ma.MaskedArray(np.zeros(len(rows), str), True)
     heads = predictions.heads
     columns = {"row": rows} | ({} if predictions.ids is None else {"id": predictions.ids})
     columns["status"] = queued.status
@@ -132,7 +132,7 @@ def _rows(block: Block, predictions: Predictions) -> Array:
         rows[row] = None
     positions = np.array(list(rows), int)
     stated = np.array([(cell or "").lower() for cell in _column(block, "check")], str)
-    for place in np.flatnonzero(stated != _checks(predictions[positions])):
+    for place in np.flatnonzero(stated != _checks(predictions[positions])).tolist():
         raise InputError(
             f"Column 'check', row {place}, does not match these predictions. Pass those that the "
             "queue was made from, in the same order and with the same classes."

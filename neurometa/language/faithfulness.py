@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.analysis.shared.inputs import probabilities, require_bins
+from neurometa.analysis.shared.inputs import probabilities
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array, to_numpy
+from neurometa.support.options import require_count
 from neurometa.support.results import Undefined
 
 
@@ -21,7 +22,7 @@ def cmfg(confidence: Any, agreement: Any, bins: int = 10) -> float:
         >>> nm.language.cmfg([0.2, 0.9], agreement=[0.2, 0.9])
         1.0
     """
-    require_bins(bins)
+    require_count("The number of bins", bins)
     shares = probabilities(agreement, "the agreement")
     stated = to_numpy(confidence, "the confidence").astype(np.float64)
     if stated.shape != shares.shape:

@@ -10,13 +10,13 @@ import numpy as np
 
 from neurometa.analysis.confidence import confidence_quality
 from neurometa.analysis.ranking import auroc
-from neurometa.analysis.shared.inputs import require_bins
 from neurometa.errors import InputError, require_probability, suggest
 from neurometa.language.faithfulness import best_constant, cautious_cmfg, cmfg
 from neurometa.language.generations import Generation, as_generations
 from neurometa.language.judges import Judge, agreement, correctness, exact_match
 from neurometa.language.statements import Response, parse
 from neurometa.support.arrays import Array
+from neurometa.support.options import require_count
 from neurometa.support.results import Result, Table, Undefined, plain
 
 _SOURCES = ("stated", "constant", "tokens")
@@ -205,7 +205,7 @@ def measure(
         >>> round(nm.language.measure([said]).stated.brier, 2)
         0.01
     """
-    require_bins(bins)
+    require_count("The number of bins", bins)
     rows = []
     for each in as_generations(generations):
         response, samples = parse(each.response), [parse(sample) for sample in each.samples]

@@ -11,7 +11,7 @@ from neurometa.core.outcome import KEPT, Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
 from neurometa.proof.correctness import Marks
-from neurometa.proof.splits import units
+from neurometa.proof.splits import one_of_each, units
 from neurometa.support.arrays import Array, flat
 
 # The chance of doubting labels that are missing at random.
@@ -116,8 +116,7 @@ def _difference(outcome: Outcome, counts: Array, some: Array, known_wrong: Array
     from scipy.stats import fisher_exact, ks_2samp
 
     predictions = outcome.predictions
-    order = np.random.default_rng(0).permutation(len(counts))
-    rows = order[np.unique(units(len(counts), predictions.groups)[order], return_index=True)[1]]
+    rows = one_of_each(units(len(counts), predictions.groups))
     inside, outside = rows[counts[rows]], rows[~counts[rows]]
     if not len(inside) or not len(outside):
         return None

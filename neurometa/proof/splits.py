@@ -15,9 +15,10 @@ def units(rows: int, groups: Array | None) -> Array:
     return np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
 
 
-def are_independent(groups: Array | None) -> bool:
-    """Whether no two rows share a group."""
-    return groups is None or len(np.unique(groups)) == len(groups)
+def one_of_each(keys: Array, seed: int = 0) -> Array:
+    """The position of one row for each distinct key, such as its unit, drawn at random."""
+    order = np.random.default_rng(seed).permutation(len(keys))
+    return order[np.unique(keys[order], return_index=True)[1]]
 
 
 def split(rows: int, groups: Array | None, held_out: float, seed: int) -> tuple[Array, Array]:

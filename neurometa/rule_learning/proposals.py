@@ -16,6 +16,7 @@ from neurometa.knowledge.heads import distinct_values
 from neurometa.rule_learning.conditions import Condition, LearnedRule, Term, holds, listed, parse
 from neurometa.rule_learning.features import Column, Columns
 from neurometa.support.arrays import Array, flat
+from neurometa.support.options import require_count
 
 _BEAM = 16
 # A number with more distinct values than this gets thresholds, and is not compared for equality.
@@ -112,9 +113,8 @@ class RuleLearner:
 
     def _cases(self, predictions: Predictions, truth: Truth, head: str | None) -> Iterator[Cases]:
         """The cases of each slot and label that is ever wrong."""
-        for option in ("conjoin", "min_rows"):
-            if not isinstance(value := getattr(self, option), int | np.integer) or value < 1:
-                raise InputError(f"{option} must be a whole number from 1 up, not {value!r}.")
+        require_count("conjoin", self.conjoin)
+        require_count("min_rows", self.min_rows)
         columns = Columns(predictions)
         stated = None if self.conditions is None else _stated(self.conditions, columns)
         labelled = [name for name in predictions.heads if name in truth.codes]

@@ -41,11 +41,6 @@ def flags(data: Any, what: str, rows: int | None = None) -> Array:
     return array.astype(bool)
 
 
-def require_bins(bins: int) -> None:
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise InputError(f"The number of bins must be a positive integer, not {bins!r}.")
-
-
 def require_same_rows(predictions: Predictions, seen: Predictions) -> None:
     """`seen` is what an outcome was made from."""
     if len(seen) != len(predictions):

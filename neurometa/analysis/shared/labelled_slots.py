@@ -11,7 +11,7 @@ from neurometa.core.truth import Truth
 from neurometa.errors import InputError
 from neurometa.knowledge import Head
 from neurometa.proof.correctness import scored_heads
-from neurometa.proof.splits import units
+from neurometa.proof.splits import one_of_each, units
 from neurometa.support.arrays import Array, flat
 
 NO_CLASS = -1
@@ -65,10 +65,8 @@ class Slots:
 
     def independent(self, codes: Array) -> Array:
         """Marks one slot, drawn at random, for each class in each row or group."""
-        order = np.random.default_rng(0).permutation(len(codes))
-        pairs = self.unit * (len(self.classes) + 1) + codes
         chosen = np.zeros(len(codes), dtype=bool)
-        chosen[order[np.unique(pairs[order], return_index=True)[1]]] = True
+        chosen[one_of_each(self.unit * (len(self.classes) + 1) + codes)] = True
         return chosen
 
 

@@ -19,7 +19,7 @@ def sections(audit: Findings) -> Iterator[Section]:
         text = "No class, slice or cluster is shown to be worse than the rest."
         yield Section(_TITLE, wording.undefined(spots.reason) if spots.reason else text)
         return
-    named = {_name(*key, spot): spot for key, spot in spots.items()}
+    named = {_name(kind, name, spot): spot for (kind, name), spot in spots.items()}
     rows = [
         [
             name,

@@ -17,7 +17,7 @@ from neurometa.control.cascade.regression import Curves
 from neurometa.control.cascade.router import Routed, Router
 from neurometa.control.cascade.stream import Stream
 from neurometa.control.cascade.timing import mode_seconds, overhead_seconds
-from neurometa.control.shared.modes import Mode, checked_modes, require_amount, take
+from neurometa.control.shared.modes import Mode, checked_modes, take
 from neurometa.core.outcome import Outcome
 from neurometa.errors import InputError, NeurometaWarning, NotFittedError
 from neurometa.files import archive
@@ -25,6 +25,7 @@ from neurometa.proof.certificate import Certificate, certified_rows
 from neurometa.proof.metrics import RowMetric, parse_metric
 from neurometa.proof.trial import Answers, Terms, Trial
 from neurometa.support.atomic import PathLike
+from neurometa.support.options import require_amount
 
 _MOST_MODES = range(1, 9)
 

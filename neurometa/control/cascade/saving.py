@@ -42,7 +42,8 @@ class Outline:
                     f"The controller was fitted with {trait}={self.traits[trait]!r} for mode "
                     f"{name!r}, not {value!r}. Hand back the same modes, or fit it again."
                 )
-        pairs = zip(self.fitted, [mode.run, *mode.cues], strict=True)
+        parts: list[Any] = [mode.run, *mode.cues]
+        pairs = zip(self.fitted, parts, strict=True)
         run, *cues = (given if fitted is None else fitted for fitted, given in pairs)
         return replace(mode, run=run, cues=cues)
 

@@ -10,14 +10,7 @@ import numpy as np
 
 from neurometa.control.drift.martingale import Gambler, Ranks
 from neurometa.control.shared.modes import require_cues
-from neurometa.core.contracts import (
-    Cue,
-    checked_score,
-    fitted_copy,
-    name_of,
-    offers,
-    unmet_need,
-)
+from neurometa.core.contracts import Cue, checked_score, fitted_copy, name_of, offers, unmet_need
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.violations import broken_rules
 from neurometa.correction.corrector import Corrector, Fit

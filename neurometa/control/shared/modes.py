@@ -1,24 +1,18 @@
 """Mode: one way of answering a row, and what that costs."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from neurometa.core.contracts import (
-    Cue,
-    Reasoner,
-    checked_repair,
-    checked_score,
-    offers,
-)
+from neurometa.core.contracts import Cue, Reasoner, checked_repair, checked_score, offers
 from neurometa.core.outcome import REPAIRED, Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.correction.schema import Schema
 from neurometa.errors import InputError, suggest
 from neurometa.support.arrays import Array
+from neurometa.support.options import require_amount
 from neurometa.support.rows import LazyRows
 
 INPUTS = "inputs"
@@ -104,12 +98,6 @@ def checked_modes(modes: Mapping[str, Mode]) -> dict[str, Mode]:
                 )
             checked[name] = replace(mode, reads=reads)
     return checked
-
-
-def require_amount(name: str, value: float) -> None:
-    """Refuse a cost, a price or a budget that is negative or not finite."""
-    if not isinstance(value, int | float | np.number) or not 0 <= value < math.inf:
-        raise InputError(f"{name} must be a finite number that is not negative, not {value!r}.")
 
 
 def require_cues(cues: object) -> None:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.control.shared.modes import require_amount
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
 from neurometa.proof.metrics import Accuracy
-from neurometa.support.options import require_count
+from neurometa.support.options import require_amount, require_count
 
 
 class Payoff:
