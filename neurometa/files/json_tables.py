@@ -33,7 +33,8 @@ def read_columns(
         raise FormatError(f"{path} is not usable JSON: {error}.") from None
     if not values:
         raise FormatError(f"{path} is empty.")
-    if len(values) > 1 or str(path).lower().endswith((".jsonl", ".ndjson")):
+    is_lines = str(path).lower().endswith((".jsonl", ".ndjson"))
+    if len(values) > 1 or (is_lines and not isinstance(values[0], list)):
         return _of_records(values), None
     [document] = values
     if not isinstance(document, dict):

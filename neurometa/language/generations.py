@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from decimal import Decimal
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 from neurometa.errors import FormatError, InputError
 from neurometa.support.atomic import PathLike, atomic_write
+from neurometa.support.containers import decompressed
+from neurometa.support.delimited import PADDING, opened_text
 
 
 @dataclass(frozen=True)
@@ -109,26 +110,35 @@ def write_generations(path: PathLike, generations: Iterable[Generation]) -> None
 def read_generations(path: PathLike) -> list[Generation]:
     """Read JSON Lines from any model. Other keys are ignored, and a null response is empty.
 
+    The file may be compressed, and may hold one JSON list in place of the lines.
+
     Examples:
         >>> generations = nm.language.read_generations("saved.jsonl")  # doctest: +SKIP
     """
     try:
-        lines = Path(path).read_bytes().splitlines()
+        with decompressed(path) as plain, opened_text(plain) as file:
+            text = file.read()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    generations = []
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                generations.append(_from_record(json.loads(line)))
-        except ValueError as error:
-            raise FormatError(f"{path}, line {number}: {error}") from error
+    generations, place = [], "read as one JSON list"
+    try:
+        if text.lstrip().startswith("["):
+            for row, record in enumerate(json.loads(text)):
+                place = f"row {row}"
+                generations.append(_from_record(record))
+        else:
+            for number, line in enumerate(text.split("\n"), 1):
+                place = f"line {number}"
+                if line := line.strip(PADDING):
+                    generations.append(_from_record(json.loads(line)))
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}, {place}: {error}") from error
     return generations
 
 
 def _from_record(record: Any) -> Generation:
     if not isinstance(record, dict) or not {"question", "response"} <= record.keys():
-        raise InputError("Each line must be an object with `question` and `response`.")
+        raise InputError("Expected an object with `question` and `response`.")
     samples, answer = record.get("samples") or [], record.get("answer")
     return Generation(
         record["question"],

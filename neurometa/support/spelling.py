@@ -12,6 +12,8 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "007" and "1e3" are names. pandas writes 7 as "7.0" in a column with gaps, and numpy as "7.0e+00".
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,]0+)?|-?[0-9][.,][0-9]+[eE]\+(0?[0-9]|1[0-7])")
+# A spreadsheet's scientific format may drop the point. `whole` leaves that as a name.
+_SCIENTIFIC = re.compile(r"^(-?[0-9])(?=e\+)")
 
 NOT_A_VALUE = frozenset({"nan", "NaN", "<NA>", "#N/A", "\\N"})
 """How programs write a gap as text."""
@@ -41,7 +43,9 @@ def whole(value: object) -> int | None:
 def table_key(value: object) -> str:
     """What a value is compared by where a file has made it text: 1, 1.0 and TRUE are alike."""
     text = composed(str(value)).casefold()
-    number = {"true": 1, "false": 0}.get(text, whole(text))
+    number = {"true": 1, "false": 0}.get(text)
+    if number is None:
+        number = whole(_SCIENTIFIC.sub(r"\1.0", unicodedata.normalize("NFKC", text)))
     return text if number is None else str(number)
 
 

@@ -148,6 +148,11 @@ def test_faults_of_json_are_named(text, cause):
         nm.read("p.json")
 
 
+def test_a_json_list_under_the_name_of_json_lines():
+    Path("p.jsonl").write_text('[{"pred": 1}, {"pred": 2}]')
+    assert nm.read("p.jsonl")[0].labels["label"].tolist() == [1, 2]
+
+
 def test_a_sheet_is_never_guessed(capsys):
     workbook("p.xlsx", Val=PETS[:1], Test=PETS, Bad=PETS.assign(prob_cat=[1, "x", 0]))
     assert_is_pets(*nm.read("p.xlsx", sheet="Test"))

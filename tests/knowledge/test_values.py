@@ -38,6 +38,7 @@ def broken(read, classes, rule, pad=None, **tables):
         ([["owl", "north"], ["fox", "south"]], ["North", "north", "SOUTH"], ["owl", "owl", "fox"]),
         ([["owl", "a"], ["fox", "A"]], ["a", "A"], ["owl", "fox"]),
         ([["owl", "1.0"], ["fox", "2.0"]], [1, 2.0, "1", "2.0"], ["owl", "fox", "owl", "fox"]),
+        ([["owl", "1E+00"], ["fox", "\uff12"]], [1, 2], ["owl", "fox"]),
         (pd.DataFrame({"species": ["owl"], "region": [1.0]}), [1, "nan", None], ["owl"] * 3),
     ],
 )

@@ -1,3 +1,4 @@
+import gzip
 import json
 import math
 import subprocess
@@ -190,6 +191,16 @@ def test_a_bad_line_is_named(tmp_path, line):
     path.write_bytes(b'{"question": "q", "response": "a"}\n' + line)
     with pytest.raises(FormatError, match="line 2"):
         read_generations(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_generations_in_other_encodings_packed_or_as_a_list(tmp_path, encoding, pack):
+    path, records = tmp_path / "saved", [{"question": "café?", "response": r} for r in "ab"]
+    lines = "\r\n".join(json.dumps(each, ensure_ascii=False) for each in records)
+    for text in (lines, json.dumps(records, indent=1)):
+        path.write_bytes(pack(text.encode(encoding)))
+        assert read_generations(path) == [Generation("café?", "a"), Generation("café?", "b")]
 
 
 def test_measuring_loads_no_model_library():
