@@ -209,7 +209,7 @@ class Outcome:
             return self.labels[declared.name]
         pieces = ["" if value == declared.pad else str(value) for value in declared.classes]
         rows = np.array(pieces, dtype=object)[flat(self.codes[declared.name])]
-        return np.array(["".join(row) for row in rows], dtype=str)
+        return np.array(list(map("".join, rows.tolist())), dtype=str)
 
     def explain(self, row: int) -> str:
         """Why a row came out as it did, in words."""
