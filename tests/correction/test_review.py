@@ -209,3 +209,15 @@ def test_reviewed_labels_earn_no_certificate_however_they_travel(case, tmp_path)
         audit = nm.audit(rows, own, min_precision=0.8)
     assert not audit.certificate.certified
     assert "no random sample" in " ".join(str(audit).split())
+
+
+def test_text_comes_back_as_it_is_spelt(tmp_path):
+    strings = [["007", "07", "x"], ["", " a", "=b"], ["?", '"', "Q"]]
+    predictions = nm.Predictions.from_candidates(strings, np.log([[0.5, 0.3, 0.1]] * 3))
+    queue, name = nm.review_queue(all_refused(predictions)), predictions.head().name
+    for pick in (1, 2, 3):
+        queue.save(tmp_path / "queue.csv")
+        path = edited(tmp_path / "queue.csv", lambda *_, pick=pick: {"pick": str(pick)})
+        assert nm.read_review(path, predictions)[name].tolist() == [s[pick - 1] for s in strings]
+    typed = nm.read_review(queue.to_frame().assign(answer=["X", "0070", "?"]), predictions)[name]
+    assert typed[queue.rows].tolist() == ["X", "0070", None]
