@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from neurometa.errors import FormatError, InputError, suggest
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.grounding import ground
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.foreign import predicate_heads, smt_script
 from neurometa.knowledge.syntax.parsing import parse
 from neurometa.support.atomic import PathLike, atomic_write

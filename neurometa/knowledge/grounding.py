@@ -9,12 +9,12 @@ import numpy as np
 from neurometa.errors import ContradictionError, NeurometaError, RuleError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.components import Component, independent_components
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.scenes.links import Link
 from neurometa.knowledge.scenes.rules import SceneRules
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.lowering import lowered, names_head
 from neurometa.support.arrays import Array
 

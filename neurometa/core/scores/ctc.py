@@ -11,8 +11,8 @@ from neurometa.core.scores.candidates import sole_candidates
 from neurometa.core.scores.ctc_input import checked_frames, checked_pieces, folded
 from neurometa.core.scores.text import Mass, Reader, Text, interned
 from neurometa.errors import LimitError
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.heads import Head
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.text.alphabet import alphabet_of
 from neurometa.knowledge.text.compilation import Compiled, compiled, require_spellable
 from neurometa.knowledge.text.conditions import ALWAYS, Condition

@@ -13,8 +13,8 @@ import numpy as np
 
 from neurometa.core.scores.base import Scores
 from neurometa.errors import InputError
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.heads import Head
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.text.conditions import ALWAYS, Condition
 from neurometa.knowledge.text.frames import Best
 from neurometa.support.arrays import Array, Rows, read_only

@@ -6,13 +6,13 @@ from functools import cached_property
 from neurometa.errors import ContradictionError, RuleError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.components import Component
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.rules import Rule
 from neurometa.knowledge.scenes.aggregates import Same
 from neurometa.knowledge.scenes.clauses import Clause
 from neurometa.knowledge.scenes.language import SceneInterpreter
 from neurometa.knowledge.scenes.links import Link
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.lowering import functions_for, scope_of
 from neurometa.knowledge.syntax.parsing import parse
 

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import Any
 
 from neurometa.knowledge import algebra
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.given import Digits
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.rules import Rule
 from neurometa.knowledge.syntax import foreign
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.functions import Functions
 from neurometa.knowledge.syntax.interpreter import Interpreter, head_values
 from neurometa.knowledge.syntax.parsing import parse

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurometa.errors import NeurometaWarning, suggest
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.heads import Head, distinct_values
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.parsing import parse
 from neurometa.support.spelling import table_key, whole
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.given import ANY_OTHER, Listed
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.lowering import names_head
 from neurometa.knowledge.syntax.parsing import parse
 

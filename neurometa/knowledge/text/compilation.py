@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurometa.errors import ContradictionError, RuleError
-from neurometa.knowledge.declarations import Declarations
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.text.alphabet import Alphabet, Trellis, alphabet_of
 from neurometa.knowledge.text.conditions import ALWAYS, AllOf, Condition
 

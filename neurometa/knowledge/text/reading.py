@@ -7,10 +7,10 @@ from typing import Any
 
 from neurometa.errors import InputError, RuleError
 from neurometa.knowledge import algebra
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.rules import Table
 from neurometa.knowledge.syntax import operators, values
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.functions import Functions
 from neurometa.knowledge.syntax.interpreter import Interpreter
 from neurometa.knowledge.syntax.parsing import Source

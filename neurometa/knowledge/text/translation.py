@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neurometa.errors import InputError, RuleError
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.syntax import foreign, values
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.parsing import Source, parse
 from neurometa.knowledge.text.conditions import (
     ALWAYS,

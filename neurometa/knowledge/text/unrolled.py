@@ -14,10 +14,10 @@ from neurometa.errors import InputError, LimitError
 from neurometa.knowledge import algebra
 from neurometa.knowledge.compiler.graphs import Graph, TooLargeError
 from neurometa.knowledge.compiler.translation import MAX_CELLS, compile_in_order
-from neurometa.knowledge.declarations import Declarations
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.syntax import patterns
+from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.syntax.parsing import Source
 from neurometa.knowledge.syntax.values import Choice, Grid
 from neurometa.knowledge.text.automaton import DEAD, Automaton
