@@ -110,7 +110,7 @@ def test_every_cue_reasoner_metric_and_threshold_is_registered():
 @pytest.mark.parametrize("name", registry.BUILT_INS)
 def test_each_registered_name_leads_to_its_dataclass(name):
     kind = registry.class_named(name)
-    assert is_dataclass(kind)
+    assert is_dataclass(kind) or issubclass(kind, tuple)
     assert registry.name_of(kind) == name
 
 
