@@ -17,6 +17,7 @@ from neurometa.knowledge import Knowledge
 from neurometa.reasoners.engines.chunk import Solved, Solver
 from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.reasoners.engines.reasons import reason_for
+from neurometa.reasoners.scenes.live import Live
 from neurometa.reasoners.scenes.solver import SceneSolver
 from neurometa.reasoners.scenes.weights import fitted_scene_weights
 from neurometa.reasoners.shared.head_weights import fitted_head_weights, weighted
@@ -53,6 +54,8 @@ class MostProbable:
             their log-probabilities. With `fit_weights`, both are learned together.
         bound_work: Where there is no diagram, the most labellings of one row and component to try
             for `confidence_bound` and `min_mass`. More make both tighter, and 0 costs nothing.
+        lag: Under rules across rows, answer each row from only this many rows after it, as `live`
+            does on a stream. By default, from its whole scene.
     """
 
     knowledge: Knowledge
@@ -65,6 +68,7 @@ class MostProbable:
     fit_weights: bool = False
     fit_heads: bool = False
     bound_work: int = 8
+    lag: int | None = None
     head_weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
     weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
     reads_text: ClassVar[bool] = True
@@ -82,6 +86,10 @@ class MostProbable:
             raise InputError("`time_limit` must be above 0, and `min_mass` between 0 and 1.")
         if not isinstance(self.bound_work, int | np.integer) or self.bound_work < 0:
             raise InputError(f"`bound_work` must be 0 or a count, not {self.bound_work!r}.")
+        if self.lag is not None and (not isinstance(self.lag, int | np.integer) or self.lag < 0):
+            raise InputError(f"`lag` must be 0 or a count of rows, not {self.lag!r}.")
+        if self.lag is not None and self.min_mass:
+            raise InputError("`min_mass` is of a whole scene, which a `lag` does not wait for.")
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "MostProbable":
         """Learn what `fit_weights` and `fit_heads` ask for. With neither, do nothing."""
@@ -155,6 +163,26 @@ class MostProbable:
                 flat(array)[rows] = marginals[:, batch.layout.columns[name]]
         return {n: array[..., 1] if heads[n].attributes else array for n, array in result.items()}
 
+    def live(self) -> Live:
+        """A stream that takes rows as they come, and answers each `lag` rows later.
+
+        Example:
+            >>> knowledge = nm.Knowledge(rules={"onward": "phase >= previous(phase)"})
+            >>> live = nm.reasoners.MostProbable(knowledge, lag=1).live()
+            >>> frames = [nm.Predictions.from_probs({"phase": [[p, 1 - p]]}) for p in (0.4, 0.9)]
+            >>> [live.push(frame).labels["phase"].tolist() for frame in frames]
+            [[], [0]]
+            >>> live.close().labels["phase"].tolist()
+            [0]
+        """
+        if self.lag is None or not self.knowledge.scene_rules:
+            raise InputError(
+                "A stream needs a rule across rows, and a `lag`: the number of rows that an answer "
+                "may wait for. With rules of one row only, call `repair` on each row as it comes."
+            )
+        weigh = partial(weighted, weights=self.head_weights_)
+        return Live(self.knowledge, SceneSolver(self._solver, lag=self.lag), weigh)
+
     @property
     def _solver(self) -> Solver:
         return Solver(self.engine, self.time_limit, self.min_mass, self.weights_, self.bound_work)
@@ -164,7 +192,7 @@ class MostProbable:
         if predictions.text_heads and len(predictions):
             return TextSolver(self._solver, self._under, self.n_jobs, self.progress)
         if self._is_across(predictions):
-            return SceneSolver(self._solver, self.n_jobs, self.progress)
+            return SceneSolver(self._solver, self.n_jobs, self.progress, self.lag)
         return None
 
     def _under(self, knowledge: Knowledge) -> "MostProbable":

@@ -23,7 +23,7 @@ from neurometa.support.arrays import Array, to_numpy
 Part = TypeVar("Part")
 
 Method: TypeAlias = Literal[
-    "fit", "score", "score_slots", "repair", "assess", "marginals", "k_best"
+    "fit", "score", "score_slots", "repair", "assess", "marginals", "k_best", "live"
 ]
 
 _OF_SCORES = ("logits", "probs", "confidence")

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from neurometa.core import storage
+from neurometa.core.detections import Detections
 from neurometa.core.metadata import Given, checked_column, checked_embeddings
 from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
@@ -134,6 +135,30 @@ class Predictions:
         logs = _by_head(logprobs, list(lists), "logprobs", list(lists))
         scores = {n: Candidates.of(Head(n), each, logs.get(n)) for n, each in lists.items()}
         return assemble(scores, options)
+
+    @classmethod
+    def from_detections(cls, outputs: Any, **options: Unpack[Options]) -> "Predictions":
+        """From a detector: each box is a row, each image a scene, and `none` is no object.
+
+        Args:
+            outputs: For each image, a dict of `boxes` with `labels` and `scores`, or with `probs`
+                for each class. Or a mapping from one head's name to that list.
+            options: `scenes`, `groups`, `ids`, `given` and `context` have a value for each image.
+                `order` is "x" or "y", for the centres of the boxes, or a number for each box.
+
+        Example:
+            >>> found = [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [0.75]}]
+            >>> nm.Predictions.from_detections(found, classes=["cat", "dog"]).probs().tolist()
+            [[0.0, 0.75, 0.25]]
+        """
+        knowledge = options.get("knowledge")
+        named = outputs if isinstance(outputs, Mapping) and len(outputs) == 1 else None
+        [(name, listed)] = (named or {sole_head(knowledge): outputs}).items()
+        found, declared = Detections.of(listed), knowledge.heads.get(name) if knowledge else None
+        scores = found.scored(declared or Head(name), options.get("classes"))
+        by_box: Any = found.options({**options, "classes": None, "knowledge": None})
+        plain = cls.from_probs({name: scores.values}, **by_box, classes=scores.head.classes)
+        return plain.with_scores({name: scores}).with_knowledge(knowledge)
 
     def __len__(self) -> int:
         for scores in self._scores.values():
@@ -289,10 +314,10 @@ class Predictions:
 
     def save(self, path: PathLike, labels: Any = None) -> None:
         """Write an `.npz` file that `neurometa.read` reads, with the true labels if given."""
-        arrays = self._arrays()
-        if labels is not None:
-            truth = labelled(self, labels)[1].labels
-            arrays |= {storage.key(self.all_heads, name, "labels"): truth[name] for name in truth}
+        rows, truth = (self, None) if labels is None else labelled(self, labels)
+        arrays = rows._arrays()
+        for name, values in truth.labels.items() if truth else ():
+            arrays[storage.key(self.all_heads, name, "labels")] = values
             arrays |= {} if is_random(labels) else {storage.PICKED: np.array(True)}
         zipped_arrays.store(path, arrays)
 

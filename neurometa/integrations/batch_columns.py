@@ -10,6 +10,14 @@ from neurometa.core.predictions import Options, Predictions, assemble, labelled
 from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.integrations.axes import require_classes_last, require_rows_first
+from neurometa.integrations.box_matching import match_boxes
+from neurometa.integrations.detectors import (
+    DETECTIONS,
+    TARGETS,
+    detected,
+    detection_columns,
+    is_detection,
+)
 from neurometa.integrations.text_outputs import text_column, text_scores_of
 from neurometa.integrations.unpacking import Batch, Layout
 from neurometa.support.arrays import Array, to_numpy
@@ -21,22 +29,24 @@ Columns: TypeAlias = dict[tuple[str, str | None], Array]
 _IGNORE_INDEX = -100
 
 
-def columns_of(layout: Layout, batch: Batch, output: Any) -> Columns:
+def columns_of(layout: Layout, batch: Batch, output: Any, model: Any = None) -> Columns:
     """Copies of all that is kept from one batch, since models and loaders may reuse memory."""
+    is_detector = is_detection(output, layout)
     scores = {
         head: text_column(layout, head, value, batch) if layout.is_text(head) else value
-        for head, value in layout.outputs(output).items()
+        for head, value in ({} if is_detector else layout.outputs(output)).items()
     }
+    labels = {} if is_detector else layout.labels(batch, list(scores))
     given = [name for name in layout.declared("given") if name in batch.entries]
     found: dict[tuple[str, str | None], Any] = {
         **{("scores", head): value for head, value in scores.items()},
-        **{("labels", head): value for head, value in layout.labels(batch, list(scores)).items()},
+        **{("labels", head): value for head, value in labels.items()},
         **{("given", head): batch.entries[head] for head in given},
-        **{
-            (role, None): batch.entries[role] for role in ("ids", "groups") if role in batch.entries
-        },
+        **{(role, None): batch.entries[role] for role in layout.roles(batch.entries)},
     }
     columns = {key: to_numpy(value, _describe(key)).copy() for key, value in found.items()}
+    if is_detector:
+        columns |= detection_columns(model, batch, output)
     for key, array in columns.items():
         if not array.ndim:
             raise InputError(
@@ -83,10 +93,15 @@ def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any])
         "knowledge": layout.knowledge,
         "ids": columns.get(("ids", None)),
         "groups": columns.get(("groups", None)),
+        "scenes": columns.get(("scenes", None)),
         "embeddings": by_head(columns, "embeddings"),
         **options,  # type: ignore[typeddict-item]
         "given": {**by_head(columns, "given"), **(options.get("given") or {})},
     }
+    if DETECTIONS in columns:
+        return detected(layout, columns[DETECTIONS], merged)
+    if merged["scenes"] is not None and merged.get("order") is None:
+        merged["order"] = columns.get(("order", None))
     lengths = merged.pop("lengths", None) if any(map(layout.is_text, scores)) else None  # type: ignore[typeddict-item]
     outputs = {
         n: text_scores_of(layout, n, a, lengths)
@@ -109,7 +124,12 @@ def labelled_predictions(
 ) -> tuple[Predictions, dict[str, Array] | None]:
     """Predictions, and the true labels as class values if the batches had any."""
     predictions = predictions_of(layout, columns, options)
-    if layout.form is None and len(predictions):
+    if TARGETS in columns:
+        predictions, truth = labelled(
+            predictions, match_boxes(columns[DETECTIONS], columns[TARGETS])
+        )
+        return predictions, truth.labels
+    if layout.form is None and len(predictions) and DETECTIONS not in columns:
         _warn_of_probabilities(predictions)
     labels = by_head(columns, "labels")
     for name, values in labels.items():

@@ -56,6 +56,7 @@ class CorrectorCallback(EitherCallback):
         module: The submodule whose outputs count, if that is not the LightningModule itself.
         dataloader_idx: Which loader to use, if there are several.
         trusted: Allow checkpoints whose corrector holds pickled code, such as your own cue.
+        order: For a detector: "x" or "y", to order an image's boxes by their centres.
 
     `form`, `heads`, `unpack`, `embeddings`, `classes` and `model_id` are as for `collect`, and so
     are `blank`, `probs` and `time_major` for CTC frames.
@@ -84,6 +85,7 @@ class CorrectorCallback(EitherCallback):
         embeddings: Layer = None,
         classes: Any = None,
         model_id: str | None = None,
+        order: str | None = None,
         **ctc: Any,
     ) -> None:
         self.corrector: Corrector | None = None
@@ -92,7 +94,7 @@ class CorrectorCallback(EitherCallback):
         if corrector and knowledge is None:
             knowledge = knowledge_of(corrector.reasoner, corrector.cue, corrector.abstain_on)
         self._layout = Layout(form, heads, unpack, knowledge, ctc | {"classes": classes})
-        self._options = {"classes": classes, "model_id": model_id}
+        self._options = {"classes": classes, "model_id": model_id, "order": order}
         self._report, self._name, self._trusted = report, name, trusted
         self._module, self._layer, self._dataloader_idx = module, embeddings, dataloader_idx
         self._parts: list[Columns] = []

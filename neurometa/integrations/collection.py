@@ -48,7 +48,8 @@ def collect(
 ) -> tuple[Predictions, dict[str, Array] | None]:
     """Run a model over its batches. The labels are None if the batches hold none.
 
-    The model's mode, hooks and device are left as they were.
+    The model's mode, hooks and device are left as they were. A torchvision or Hugging Face
+    detector gives a row for each box, as in `Predictions.from_detections`.
 
     Args:
         model: An `nn.Module`, a LightningModule or a fitted scikit-learn classifier.
@@ -64,8 +65,8 @@ def collect(
             scikit-learn, True keeps the features.
         device: Where to run a torch model. By default, where it is.
         progress: Whether to show a progress bar. By default, only on a terminal or in a notebook.
-        options: `classes`, `given`, `groups`, `ids`, `model_id` and `context`, as for Predictions.
-            For "ctc", also `blank`, `lengths`, `probs` and `time_major`.
+        options: `classes`, `given`, `groups`, `scenes`, `order`, `ids`, `model_id` and `context`,
+            as for Predictions. For "ctc", also `blank`, `lengths`, `probs` and `time_major`.
     """
     from tqdm.auto import tqdm
 

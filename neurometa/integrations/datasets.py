@@ -9,10 +9,11 @@ import numpy as np
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.integrations.batch_columns import Columns, by_head, stated_classes
 from neurometa.integrations.class_names import inner_names_of, matched, names_of
+from neurometa.integrations.detectors import DETECTIONS
 from neurometa.integrations.unpacking import Layout
 from neurometa.support.arrays import Array
 
-PER_ROW_OPTIONS = ("given", "groups", "ids", "context", "lengths")
+PER_ROW_OPTIONS = ("given", "groups", "scenes", "order", "ids", "context", "lengths")
 
 
 def sampler_of(loader: Any) -> Any:
@@ -26,7 +27,7 @@ def sampler_of(loader: Any) -> Any:
 def require_same_order(loader: Any, options: Mapping[str, Any]) -> None:
     """Refuse values for each row of the data set if the loader does not keep to its order."""
     sampler = sampler_of(loader)
-    per_row = [name for name in PER_ROW_OPTIONS if options.get(name) is not None]
+    per_row = [name for name in PER_ROW_OPTIONS if not isinstance(options.get(name), str | None)]
     if not per_row or sampler is None:
         return
     from torch.utils.data import IterableDataset, SequentialSampler
@@ -59,6 +60,8 @@ def with_dataset_classes(
     They name the model's classes if nothing else does. If the model's are named too, labels are
     matched by name, so that a folder may hold only some of the classes.
     """
+    if DETECTIONS in columns:
+        return columns, options
     if isinstance(options.get("classes"), Mapping) and 0 in options["classes"]:
         raise InputError(
             "`classes` must list the names in the order of the model's outputs, as in "

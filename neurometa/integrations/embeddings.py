@@ -96,7 +96,9 @@ class Tap:
 
     def added_to(self, columns: Columns, heard: list[Any]) -> Columns:
         """A batch's columns with its embeddings, per row or per slot of a head."""
-        if len(heard) != 1:
+        if not by_head(columns, "scores"):
+            fault = "has no vector for each of a detector's boxes"
+        elif len(heard) != 1:
             fault = f"ran {len(heard)} times for one batch, not once"
         elif not torch.is_tensor(values := heard[0].values):
             fault = f"gave a {type(values).__name__}, not a tensor"

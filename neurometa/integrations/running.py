@@ -32,7 +32,7 @@ def run(
             batch = layout.batch(_transferred(model, raw, target), takes)
             inputs = _moved(batch.inputs, target)
             output = call(model, takes, inputs)
-            parts.append(tap.added_to(columns_of(layout, batch, output), tap.take()))
+            parts.append(tap.added_to(columns_of(layout, batch, output, model), tap.take()))
             if len(parts) == 1:
                 _probe_rows(model, layout, inputs, parts[0])
                 tap.take()
@@ -96,7 +96,7 @@ def _probe_rows(model: nn.Module, layout: Layout, inputs: Any, columns: Columns)
     """If an output's first two axes are equally long, see which one a smaller batch shortens."""
     scores = by_head(columns, "scores")
     square = [head for head, a in scores.items() if a.ndim > 2 and len(a) == a.shape[1] > 2]
-    rows = len(next(iter(scores.values())))
+    rows = len(next(iter(columns.values())))
     if not square or any(len(array) != rows for array in arrays_in(inputs)):
         return
     fewer = mapped(lambda value: value[1:] if is_array(value) else value, inputs)

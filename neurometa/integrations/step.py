@@ -33,7 +33,7 @@ class Step:
         if len(self.calls) != 1:
             self._run(trainer, batch.inputs)
         output, heard = self.calls[-1]
-        return self.tap.added_to(columns_of(layout, batch, output), heard)
+        return self.tap.added_to(columns_of(layout, batch, output, self.module), heard)
 
     def _run(self, trainer: Any, inputs: Any) -> None:
         self.tap.take()

@@ -126,6 +126,16 @@ class Layout:
         is_one = self.heads is None and sum(head.kind == "scored" for head in heads) < 2
         return is_one and self.form in get_args(TextForm)
 
+    def roles(self, entries: Mapping[str, Any]) -> list[str]:
+        """The entries of a dict batch that identify and place its rows.
+
+        `scenes` and `order` may instead be a user's own name for a head or for the inputs.
+        """
+        heads = [*self.declared("scored", "hidden", "given"), *(self.heads or ())]
+        placing = (name for name in ("scenes", "order") if name in entries and name not in heads)
+        flat = (name for name in placing if getattr(entries[name], "ndim", 1) == 1)
+        return [*(name for name in ("ids", "groups") if name in entries), *flat]
+
     def _places(self, entries: Mapping[Any, Any]) -> Mapping[str, Any]:
         """Each head's key or position."""
         if isinstance(self.heads, Mapping):
@@ -161,7 +171,7 @@ class Layout:
             optional = {each.name for each in parameters if each.default is not each.empty}
             entries = {k: v for k, v in entries.items() if k not in optional or k not in heads}
         given = [name for name in self.declared("given") if name not in signature.parameters]
-        inputs = arguments_in(entries, signature, {"ids", "groups", *heads, *given})
+        inputs = arguments_in(entries, signature, {*self.roles(entries), *heads, *given})
         if inputs is None:
             raise InputError(f"Cannot tell which of {list(batch)} the model takes. {UNPACK}")
         return Batch(inputs, labels, batch)
@@ -175,8 +185,9 @@ def _entries(output: Any) -> Mapping[Any, Any]:
     if isinstance(output, list | tuple):
         if output and all(isinstance(each, Mapping) for each in output):
             raise InputError(
-                "The model returns a dict for each row, as a detector does, with the keys "
-                f"{list(output[0])}. Have it return one tensor of scores for each head."
+                "The model returns a dict for each row, with the keys "
+                f"{list(output[0])}. Have it return one tensor of scores for each head or, if it "
+                "is a detector, `boxes`, `labels` and `scores`."
             )
         return dict(enumerate(output))
     if is_array(output):

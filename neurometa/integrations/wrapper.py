@@ -8,6 +8,7 @@ from neurometa.core.contracts import joint_needs
 from neurometa.core.outcome import Outcome
 from neurometa.correction.corrector import Corrector
 from neurometa.integrations.batch_columns import columns_of, predictions_of
+from neurometa.integrations.detectors import is_detection
 from neurometa.integrations.embeddings import Layer
 from neurometa.integrations.running import evaluating, signature_of, tapped
 from neurometa.integrations.unpacking import Batch, Forms, HeadNames, Layout
@@ -55,17 +56,23 @@ class CorrectedModel(nn.Module):
     ) -> Outcome:
         """`given` and `context` go to the predictions, and all else to the model.
 
-        A model may have a parameter of either name, which gets any value but a mapping.
+        A model may have a parameter of either name, which gets any value but a mapping. Under rules
+        across rows, `scenes` and `order` go to the predictions too.
         """
         options = {**self._options, "given": given, "context": context}
         for name in ("given", "context"):
             value = options[name]
             if value is not None and not hasattr(value, "items") and self._takes(name):
                 kwargs[name] = options.pop(name)
+        if self.corrector.knowledge and self.corrector.knowledge.scene_rules:
+            options |= {name: kwargs.pop(name) for name in ("scenes", "order") if name in kwargs}
         model, tap = tapped(self.model, self._layer)
         with evaluating(model), tap.listening():
             output = model(*args, **kwargs)
-        columns = tap.added_to(columns_of(self._layout, Batch(()), output), tap.take())
+        batch = (
+            Batch((args, kwargs), None, kwargs) if is_detection(output, self._layout) else Batch(())
+        )
+        columns = tap.added_to(columns_of(self._layout, batch, output, model), tap.take())
         return self.corrector(predictions_of(self._layout, columns, options))
 
     def _takes(self, name: str) -> bool:

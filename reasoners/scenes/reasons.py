@@ -15,7 +15,7 @@ from neurometa.reasoners.engines.chunk import Solver
 _MOST_NEIGHBOURS = 3
 
 
-def reason_for(solver: Solver, outcome: Outcome, row: int) -> Reason:
+def reason_for(solver: Solver, has_lag: bool, outcome: Outcome, row: int) -> Reason:
     scenes, status = scenes_of(outcome.predictions), outcome.status_codes[row]
     rows = scenes.rows(scenes.numbers[row])
     scene, place = outcome[rows], int(np.argmax(rows == row))
@@ -30,6 +30,8 @@ def reason_for(solver: Solver, outcome: Outcome, row: int) -> Reason:
     name = scene_name(predictions.scenes, 0)
     if status == TIMEOUT:
         return replace(reason, text=f"no repair of {name} was found in {solver.time_limit:g} s")
+    if status == INFEASIBLE and has_lag:
+        return replace(reason, text=f"no label that the scores allow can come next in {name}")
     if status == INFEASIBLE:
         return replace(reason, text=f"no labelling of {name} that the scores allow obeys the rules")
     if status == ABSTAINED:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from neurometa.core.explanation import Note
 from neurometa.core.outcome import KEPT, Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.reasoners.engines.chunk import Solver, codes_by_head
+from neurometa.reasoners.scenes.lagged_batch import LaggedBatch
 from neurometa.reasoners.scenes.reasons import reason_for
 from neurometa.reasoners.scenes.scene_batch import Rows, SceneBatch
 from neurometa.support.arrays import Array
 from neurometa.support.jobs import run_jobs
 
-Result = TypeVar("Result")
 Masks = Mapping[str, Array] | None
 
 _PART_CELLS = 1 << 18
@@ -29,10 +29,14 @@ class SceneSolver(NamedTuple):
     rows: Solver
     n_jobs: int | None = None
     progress: bool | None = None
+    lag: int | None = None
 
     def repair(self, predictions: Predictions, masks: Masks) -> Outcome:
-        outcome = outcome_of(predictions, Rows(*self._gathered(_repair, predictions, masks)))
-        because = partial(reason_for, self.rows, outcome)
+        return self.explained(predictions, Rows(*self._gathered(_repair, predictions, masks)))
+
+    def explained(self, predictions: Predictions, rows: Rows) -> Outcome:
+        outcome = outcome_of(predictions, rows)
+        because = partial(reason_for, self.rows, self.lag is not None, outcome)
         return replace(outcome, notes=(Note(np.arange(len(outcome)), because),))
 
     def assess(self, predictions: Predictions) -> Outcome:
@@ -49,15 +53,20 @@ class SceneSolver(NamedTuple):
             by_head[name] = array[..., 1] if head.attributes else array
         return by_head
 
+    def batch(self, predictions: Predictions, starts: Array) -> SceneBatch:
+        if self.lag is None:
+            return SceneBatch(predictions, starts, self.rows)
+        return LaggedBatch(predictions, starts, self.rows, self.lag)
+
     def _gathered(
         self,
-        work: Callable[[Solver, Predictions, Array, Masks], tuple[Array, ...]],
+        work: Callable[["SceneSolver", Predictions, Array, Masks], tuple[Array, ...]],
         predictions: Predictions,
         masks: Masks,
     ) -> list[Array]:
         parts, bare = list(parts_of(predictions)), predictions.bare()
         jobs = (
-            (self.rows, bare[rows], starts, masks and {n: mask[rows] for n, mask in masks.items()})
+            (self, bare[rows], starts, masks and {n: mask[rows] for n, mask in masks.items()})
             for rows, starts in parts
         )
         if len(parts) == 1:
@@ -98,13 +107,15 @@ def outcome_of(predictions: Predictions, rows: Rows) -> Outcome:
     )
 
 
-def _repair(solver: Solver, predictions: Predictions, starts: Array, masks: Masks) -> Rows:
-    return SceneBatch(predictions, starts, solver).repair(masks)
+def _repair(solver: SceneSolver, predictions: Predictions, starts: Array, masks: Masks) -> Rows:
+    return solver.batch(predictions, starts).repair(masks)
 
 
-def _assess(solver: Solver, predictions: Predictions, starts: Array, _: Masks) -> Rows:
-    return SceneBatch(predictions, starts, solver).assess()
+def _assess(solver: SceneSolver, predictions: Predictions, starts: Array, _: Masks) -> Rows:
+    return solver.batch(predictions, starts).assess()
 
 
-def _marginals(solver: Solver, predictions: Predictions, starts: Array, _: Masks) -> tuple[Array]:
-    return (SceneBatch(predictions, starts, solver).marginals(),)
+def _marginals(
+    solver: SceneSolver, predictions: Predictions, starts: Array, _: Masks
+) -> tuple[Array]:
+    return (solver.batch(predictions, starts).marginals(),)

@@ -75,7 +75,7 @@ def forward_backward(
         probs, shift = relative(logs)
         for state in range(states):
             ahead[0, state] = 1.0 if state == 0 else -np.inf
-            behind[last, state] = _mass(ends[state])
+            behind[last, state] = mass_of(ends[state])
         log_scale, ending = sweep(into, logs, probs, shift, within, ahead, np.intp(1)), -np.inf
         for state in range(states):
             ending = _log_sum(ending, log_of(ahead[last, state]) + ends[state])
@@ -136,7 +136,7 @@ def sweep(
             if mass > 0:
                 masses[new, state] = mass / top
             elif mass > -np.inf:
-                masses[new, state] = _mass(mass - log_top)
+                masses[new, state] = mass_of(mass - log_top)
     return log_scale
 
 
@@ -190,7 +190,7 @@ def log_of(mass: float) -> float:
 
 
 @compiled
-def _mass(log: float) -> float:
+def mass_of(log: float) -> float:
     return float(np.exp(log)) if log > _LOG_SMALLEST else log
 
 

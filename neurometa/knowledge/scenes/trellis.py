@@ -102,6 +102,6 @@ class Passes(NamedTuple):
 
 
 @cache
-def kernels() -> Any:
+def kernels(module: str = "kernels") -> Any:
     """numba is slow to import, so it waits until a pass is run."""
-    return import_module("neurometa.knowledge.scenes.kernels")
+    return import_module(f"neurometa.knowledge.scenes.{module}")
