@@ -22,6 +22,7 @@ MOST_BREAKS = 0.25
 
 # A rule is hard if no row broke it, among this many that could have, from this many groups.
 _HARD_ROWS, _HARD_GROUPS = 100, 30
+_STRETCHES = 5
 _TILTS = np.array([1.0, 2, 3, 4.5, 6, 9])[:, None]
 
 Judge: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
@@ -165,12 +166,21 @@ class Examples:
 
     @cached_property
     def units(self) -> Array:
-        return units(len(self.predictions), self.predictions.groups)
+        """Each row's group. A lone group, such as one video, is cut into stretches."""
+        found = units(len(self.predictions), self.predictions.groups)
+        if not found.any():
+            found[self._order] = np.arange(len(found)) * _STRETCHES // len(found)
+        return found
+
+    @property
+    def _order(self) -> Array:
+        scenes = self.predictions.by_scene
+        return np.arange(len(self.predictions)) if scenes is None else scenes.sequence
 
     @cached_property
     def folds(self) -> Array:
         fold = np.zeros(len(self.predictions), dtype=int)
-        for number, (_, rows) in enumerate(folds(len(fold), self.predictions.groups, self.seed)):
+        for number, (_, rows) in enumerate(folds(len(fold), self.units, self.seed)):
             fold[rows] = number
         return fold
 
@@ -179,9 +189,7 @@ class Examples:
         """False for a row that repeats the labels before it in its group, as video frames do."""
         if not self.skips_repeats:
             return np.ones(len(self.units), dtype=bool)
-        scenes = self.predictions.by_scene
-        order = np.arange(len(self.units)) if scenes is None else scenes.sequence
-        order = order[np.argsort(self.units[order], kind="stable")]
+        order = self._order[np.argsort(self.units[self._order], kind="stable")]
         is_fresh = np.zeros(len(order), dtype=bool)
         is_fresh[order[0]] = True
         for column in (self.units, *map(self.codes, self.heads.values())):

@@ -85,8 +85,9 @@ def _as_hierarchy(examples: Examples, fine: Head, coarse: Head, pairs: Array) ->
     if not len(pairs) == children == len(fine.classes) > parents == len(coarse.classes):
         return None
     for head in (fine, coarse):
-        others = (other for other in examples.choices if other is not head)
-        if not set(map(str, head.classes)).isdisjoint(str(c) for h in others for c in h.classes):
+        others = [c for other in examples.choices if other is not head for c in other.classes]
+        # A hierarchy takes "7" for 7, and Python takes True for 1.
+        if {*head.classes, *map(str, head.classes)} & {*others, *map(str, others)}:
             return None
     edges = tuple((fine.classes[a], coarse.classes[b]) for a, b in pairs.tolist())
     return Draft(f"is_a({fine.name}, {coarse.name})", edges=edges)

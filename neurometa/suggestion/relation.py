@@ -62,7 +62,11 @@ class Relation:
         is_settled = singles <= rows / 3
         if (rows > 1).any() and partners[rows > 1].mean() < 1.05:
             is_settled |= partners == 1
-        return np.column_stack(np.divmod(keys[is_kept & is_settled[owner]], width))
+        pairs = np.column_stack(np.divmod(keys[is_kept & is_settled[owner]], width))
+        # A table cannot hold a class with an empty name.
+        first, second = (side.head.values.astype(str) == "" for side in (self.first, self.second))
+        unwritable = pairs[first[pairs[:, 0]] | second[pairs[:, 1]], 0]
+        return pairs[~np.isin(pairs[:, 0], unwritable)]
 
     def draft(self, pairs: Array) -> Draft:
         first, second = self.first, self.second

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
 from neurometa.proof.splits import split
-from neurometa.suggestion import attributes, head_pairs, patterns, scenes
 from neurometa.suggestion.evidence import Draft, Examples, Proposal, is_nameable
 from neurometa.suggestion.pricing import soft_weights
 from neurometa.support.arrays import flat
@@ -51,7 +49,7 @@ def suggest_rules(predictions: Predictions, labels: Any, *, seed: int = 0) -> Kn
     if not any(flat(codes >= 0).any() for codes in examples.truth.codes.values() if len(codes)):
         raise InputError("No row has a true label, so there is nothing to find rules in.")
     found: dict[str, Proposal] = {}
-    for proposal in _proposals(examples) if examples.units.max() > 0 else ():
+    for proposal in _proposals(examples) if len(predictions) > 1 else ():
         name = proposal.name
         while name in found:
             name += "_"
@@ -61,6 +59,13 @@ def suggest_rules(predictions: Predictions, labels: Any, *, seed: int = 0) -> Kn
 
 
 def _proposals(examples: Examples) -> Iterator[Proposal]:
+    if len(examples.heads) == len(examples.choices) == 1 and examples.predictions.scenes is None:
+        return
+    # An audit of one plain classifier, the commonest, need not wait for networkx.
+    import networkx as nx
+
+    from neurometa.suggestion import attributes, head_pairs, patterns, scenes
+
     tied = nx.Graph()
     yield from head_pairs.proposals(examples, tied)
     yield from attributes.proposals(examples)
@@ -85,7 +90,7 @@ def _fits(examples: Examples, found: Mapping[str, Proposal]) -> list[dict[str, f
     predictions, truth = examples.predictions.bare(), examples.truth
     soft = {name: 1.0 for name, each in found.items() if not each.is_hard}
     is_first = np.zeros(len(predictions), dtype=bool)
-    is_first[split(len(predictions), examples.predictions.groups, 0.5, examples.seed)[0]] = True
+    is_first[split(len(predictions), examples.units, 0.5, examples.seed)[0]] = True
     parts = [(is_first, ~is_first), (~is_first, is_first)]
     if not any(found[name].from_rows for name in soft):
         parts = [(is_first, np.ones_like(is_first))]

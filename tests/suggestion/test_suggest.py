@@ -102,6 +102,22 @@ def test_a_class_that_no_row_has_stays_possible():
     assert not broken(knowledge, predictions, truth)["fine_fits_coarse"].any()
 
 
+@pytest.mark.parametrize(
+    "classes",
+    [
+        {"coarse": [False, True, "other"]},
+        {"fine": ["", 'a"b', "x\ny", *FINE[3:]], "coarse": ["f3", "b\\", "7"]},
+        {"coarse": ["", "1", "2"]},
+    ],
+)
+def test_awkward_class_names(classes):
+    predictions, truth = two_levels(0, classes=classes)
+    names = {name: head.values[truth[name]] for name, head in predictions.heads.items()}
+    knowledge = nm.Knowledge(**tomllib.loads(nm.suggest_rules(predictions, names).to_toml()))
+    assert not broken(knowledge, predictions, names)["fine_fits_coarse"].any()
+    assert broken(knowledge, predictions, predictions.labels)["fine_fits_coarse"].any()
+
+
 def test_three_levels_need_two_rules():
     rng = np.random.default_rng(0)
     leaf = rng.integers(16, size=1500)
@@ -213,6 +229,11 @@ def test_few_scenes_make_no_hard_rule():
     knowledge = nm.suggest_rules(*videos(0, lambda rng: np.full(200, rng.integers(6)), 6, 12))
     assert sources(knowledge) == ["y == previous(y)"]
     assert knowledge.rules["steady_y"].weight > 2
+
+
+def test_one_long_scene_is_enough():
+    labels_of = lambda rng: np.repeat(rng.integers(6, size=60), 10)  # noqa: E731
+    assert sources(nm.suggest_rules(*videos(0, labels_of, 6, 1))) == ["y == previous(y)"]
 
 
 def spelt(words, classes, pad=None, **options):
