@@ -8,11 +8,11 @@ import numpy as np
 
 from neurometa.knowledge import algebra
 from neurometa.knowledge.compiler.graphs import TooLargeError, Workspace
-from neurometa.knowledge.compiler.paths import Paths
+from neurometa.knowledge.compiler.paths import Paths, dense_cells, listed, prefix_tree
 from neurometa.knowledge.compiler.projection import project
-from neurometa.knowledge.compiler.translation import QUICK_CELLS, compile_paths
+from neurometa.knowledge.compiler.translation import MAX_CELLS, QUICK_CELLS, compile_paths
 from neurometa.knowledge.diagram import Diagram
-from neurometa.knowledge.expressions import Expr
+from neurometa.knowledge.expressions import Expr, OneOf
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.clauses import Clauses
 from neurometa.knowledge.solvers.deadlines import OutOfTimeError
@@ -42,7 +42,7 @@ class Component:
     @cached_property
     def whole(self) -> Diagram | None:
         """The diagram over all the slots, or None if it is over the compile budget."""
-        return self._compiled and _diagram(self._compiled[0], self.layout)
+        return self._compiled and Diagram(self._compiled[0], self.layout)
 
     def observed(self, missing: tuple[int, ...] = ()) -> Diagram | None:
         """The diagram without the hidden slots and the `missing` given ones, if it is in budget."""
@@ -54,6 +54,17 @@ class Component:
         if len(self._diagrams) < _KEPT_DIAGRAMS:
             self._diagrams[missing] = diagram
         return diagram
+
+    @cached_property
+    def fits_only_sparsely(self) -> bool:
+        """Whether it has a diagram just because a table's missing edges take no room."""
+        if self._compiled is None:
+            return False
+        paths, space = self._compiled
+        roomy = Workspace(list(space.rank), space.sizes, space.max_cells)
+        tables = [listed(each) for each in self.conditions if isinstance(each, OneOf)]
+        graphs = [paths.layers, *(prefix_tree(table, roomy) for table in tables)]
+        return any(dense_cells(layers, space.sizes) > MAX_CELLS for layers in graphs)
 
     def by_missing(self, assignment: Array) -> list[tuple[tuple[int, ...], Rows]]:
         """The rows, grouped by which of the component's given slots they lack."""
@@ -148,7 +159,7 @@ class Component:
     def _small(self) -> Diagram | None:
         """The whole diagram if it comes at once, since finding that it is too large takes long."""
         compiled = compile_paths(self.conditions, self.layout, QUICK_CELLS)
-        return compiled and _diagram(compiled[0], self.layout)
+        return compiled and Diagram(compiled[0], self.layout)
 
     @cached_property
     def _compiled(self) -> tuple[Paths, Workspace] | None:
@@ -162,15 +173,9 @@ class Component:
         unique = set(self.unique.tolist())
         try:
             paths = project(paths, {*self.hidden.tolist(), *missing} - unique, space)
-            return _diagram(project(paths, unique, space, unique=True), self.layout)
+            return Diagram(project(paths, unique, space, unique=True), self.layout)
         except TooLargeError:
             return None
-
-
-def _diagram(paths: Paths, layout: Layout) -> Diagram:
-    diagram = Diagram.__new__(Diagram)
-    diagram._lay_out(paths.layers, paths.is_empty, layout)  # type: ignore[arg-type]
-    return diagram
 
 
 def independent_components(rules: Iterable[tuple[str, Expr]], layout: Layout) -> list[Component]:

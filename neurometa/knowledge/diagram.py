@@ -1,15 +1,14 @@
 """A layered decision diagram: each path from its root to its end is one valid labelling."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from importlib import import_module
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from neurometa.knowledge.compiler.graphs import Graph
-from neurometa.knowledge.compiler.projection import live_nodes
+from neurometa.knowledge.compiler.paths import Layer, Paths
 from neurometa.knowledge.layout import Layout
 from neurometa.support.arrays import Array
 
@@ -19,35 +18,11 @@ TIE = 1e-11
 """Log-weights this close are equal: far above rounding error, and far below what matters."""
 
 
-class Layer(NamedTuple):
-    """The edges that decide one slot. Nodes are numbered within their layers."""
-
-    slot: int
-    source: Array
-    code: Array
-    target: Array
-    width: int
-    """The number of nodes that the edges lead to."""
-
-
 class Diagram:
     """Its methods take the layout's (rows, columns) float64 weights: log-probabilities."""
 
-    def __init__(self, graph: Graph, layout: Layout) -> None:
-        self._lay_out(list(_layers(graph)), not live_nodes(graph)[0][0], layout)
-
-    @classmethod
-    def chained(cls, diagrams: Sequence["Diagram"], layout: Layout) -> "Diagram":
-        """Diagrams that share no slot, end to end, so that one pass runs them all."""
-        if len(diagrams) == 1:
-            return diagrams[0]
-        chain, is_empty = cls.__new__(cls), any(each.is_empty for each in diagrams)
-        layers = [] if is_empty else [layer for each in diagrams for layer in each.layers]
-        chain._lay_out(layers, is_empty, layout)
-        return chain
-
-    def _lay_out(self, layers: list[Layer], is_empty: bool, layout: Layout) -> None:
-        self.layers, self.is_empty = layers, is_empty
+    def __init__(self, paths: Paths, layout: Layout) -> None:
+        layers, is_empty = self.layers, self.is_empty = paths
         self.slots = np.array([layer.slot for layer in layers], dtype=np.intp)
         sizes = self._sizes = layout.sizes[self.slots]
         slots, codes = np.repeat(self.slots, sizes), _joined(map(np.arange, sizes))
@@ -60,6 +35,15 @@ class Diagram:
         # With no slots and no path, the end is a node of its own that no edge reaches.
         widths = [layer.width for layer in layers] or [1] * is_empty
         self._layer_starts = np.cumsum([0, 1, *widths])
+
+    @classmethod
+    def chained(cls, diagrams: Sequence["Diagram"], layout: Layout) -> "Diagram":
+        """Diagrams that share no slot, end to end, so that one pass runs them all."""
+        if len(diagrams) == 1:
+            return diagrams[0]
+        is_empty = any(each.is_empty for each in diagrams)
+        layers = [] if is_empty else [layer for each in diagrams for layer in each.layers]
+        return cls(Paths(layers, is_empty), layout)
 
     def best(self, weights: Array, own: Array) -> tuple[Array, Array]:
         """The codes of `slots` in each row's best labelling, and whether it has one.
@@ -159,15 +143,6 @@ class Diagram:
 def kernels() -> Any:
     """numba takes longer to import than all the rest, so it waits until a diagram is run."""
     return import_module("neurometa.knowledge.kernels")
-
-
-def _layers(graph: Graph) -> Iterator[Layer]:
-    """The graph without its dead ends."""
-    alive = live_nodes(graph)
-    for at, (slot, table) in enumerate(zip(graph.slots, graph.tables, strict=True)):
-        node, code = np.nonzero(alive[at + 1][table])
-        here, there = np.cumsum(alive[at]) - 1, np.cumsum(alive[at + 1]) - 1
-        yield Layer(slot, here[node], code, there[table[node, code]], max(int(there[-1]) + 1, 1))
 
 
 def _leaders(layer: Layer, classes: int, start: int) -> Array:

@@ -168,9 +168,13 @@ class Costs(RowMetric):
         if others or head.shape:
             raise InputError("`confusions` are priced on one head with one slot: pass `head=`.")
         pairs = head.encode([value for pair in self.confusions for value in pair], "`confusions`")
-        prices = np.full((len(head.classes),) * 2, np.nan)
-        prices[pairs[::2], pairs[1::2]] = list(self.confusions.values())
-        return np.asarray(prices[np.maximum(truth.codes[name], 0), outcome.codes_of(name)])
+        prices = dict(
+            zip(map(tuple, pairs.reshape(-1, 2).tolist()), self.confusions.values(), strict=True)
+        )
+        seen = np.column_stack([np.maximum(truth.codes[name], 0), outcome.codes_of(name)])
+        keys = seen.astype(np.int64) @ [len(head.classes), 1]
+        _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        return np.array([prices.get(tuple(pair), np.nan) for pair in seen[first].tolist()])[kinds]
 
 
 @dataclass(frozen=True)

@@ -133,3 +133,12 @@ def test_the_rows_that_a_certificate_takes():
 def test_an_unknown_metric_suggests_the_nearest(labels, metric, message):
     with pytest.raises(InputError, match=message):
         compared(metric, *labels)
+
+
+def test_confusions_among_very_many_classes_are_priced_by_their_pairs():
+    predictions = nm.Predictions.from_labels([99_999, 1, 0, 7], classes=range(100_000))
+    costs = nm.Costs(confusions={(50_000, 99_999): 5, (0, 1): 2, (3, 3): 9})
+    audit = nm.audit(
+        predictions, [50_000, 0, 1, 7], nm.Outcome.unchanged(predictions), metric=costs
+    )
+    assert audit.before == pytest.approx(-(5 + 2 + 1 + 0) / 4)

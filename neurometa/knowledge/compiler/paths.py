@@ -60,15 +60,27 @@ def relation_of(condition: x.Expr, most_rows: int) -> Relation | None:
 
 def trie(relation: Relation, space: Workspace) -> Paths:
     """The paths of a relation's rows."""
+    layers = prefix_tree(relation, space)
+    return trimmed(layers, np.ones(layers[-1].width, dtype=bool))
+
+
+def prefix_tree(relation: Relation, space: Workspace) -> list[Layer]:
+    """A node for each distinct beginning of a row."""
     columns = dict(zip(relation.slots, relation.rows.T, strict=True))
-    prefixes, width = np.zeros(len(relation.rows), dtype=np.int64), 1
+    prefixes = np.zeros(len(relation.rows), dtype=np.int64)
     layers: list[Layer] = []
     for slot in space.ordered(relation.slots):
         size = int(space.sizes[slot])
         distinct, prefixes = numbered(prefixes * size + columns[slot])
         space.admit(layers, width := len(distinct))
         layers.append(Layer(slot, *np.divmod(distinct, size), np.arange(width), width))
-    return trimmed(layers, np.ones(width, dtype=bool))
+    return layers
+
+
+def dense_cells(layers: Sequence[Layer], sizes: Array) -> int:
+    """The size of the layers as a `Graph`."""
+    widths = [1, *(layer.width + 1 for layer in layers)]
+    return sum(width * int(sizes[each.slot]) for width, each in zip(widths, layers, strict=False))
 
 
 def paths_of(graph: Graph) -> Paths:

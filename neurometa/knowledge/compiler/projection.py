@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 
 from neurometa.knowledge.compiler.graphs import Workspace, numbered
-from neurometa.knowledge.compiler.graphs import live_nodes as live_nodes
 from neurometa.knowledge.compiler.paths import Layer, Paths, distinct_sets, leaving, trimmed
 
 

@@ -56,7 +56,7 @@ class Learned(ABC):
                 "corruption between 0 and 1."
             )
         predictions, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
-        grounding = grounding_of(predictions)
+        grounding = grounding_of(predictions, as_seen=True)
         self.heads_ = tuple(
             replace(h, inferred=False) for h in grounding.heads if h.kind != "hidden"
         )
