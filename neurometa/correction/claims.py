@@ -94,16 +94,20 @@ class Run:
 
     @property
     def _plain_ranking(self) -> RankedBy:
-        return "confidence" if self.choice.policy.reasoner else self._head_or_confidence
+        return "confidence_bound" if self.choice.policy.reasoner else self._head_or_confidence
 
     @property
     def _head_or_confidence(self) -> RankedBy:
         heads = self.trial.predictions.heads
-        return "head" if len(heads) > 1 and self.trial.terms.metric.head in heads else "confidence"
+        return (
+            "head"
+            if len(heads) > 1 and self.trial.terms.metric.head in heads
+            else "confidence_bound"
+        )
 
     def _best_ranking(self, answers: Answers) -> RankedBy:
         """The most promising on the tuning rows. A tie goes to the plainer."""
-        trial, rankings = self.trial, list[RankedBy](["confidence", self._head_or_confidence])
+        trial, rankings = self.trial, list[RankedBy](["confidence_bound", self._head_or_confidence])
         if (targets := trial.targets) is None:
             return self._plain_ranking
         if self.choice.policy.trigger.cue is not None:

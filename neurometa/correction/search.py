@@ -164,7 +164,7 @@ class Search:
 
     def _abstention_merit(self, outcome: Outcome) -> tuple[float, ...]:
         if self.trial.targets is not None:
-            merit = self._promise_of(outcome, "confidence")
+            merit = self._promise_of(outcome, "confidence_bound")
             if outcome.accepted.all():
                 return max(merit, self._promise_of(outcome, "cue"))
             return tuple(each / _GATE_HANDICAP for each in merit)

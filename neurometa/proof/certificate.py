@@ -102,7 +102,7 @@ class Test(NamedTuple):
     tuning: Ranking | None
     """Other rows, ranked alike, if any were set aside."""
     share: float = 1.0
-    ranked_by: RankedBy = "confidence"
+    ranked_by: RankedBy = "confidence_bound"
 
 
 def certify(

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from neurometa.core.evidence import grounding_of
 from neurometa.core.outcome import GENERALISED, Outcome
 from neurometa.core.truth import Truth
 from neurometa.knowledge.heads import ClassValue
@@ -15,8 +16,11 @@ from neurometa.proof.metrics import Metric
 from neurometa.proof.sample import Sample, labelling_of, unlabelled_heads
 from neurometa.support.arrays import Array
 
-RankedBy: TypeAlias = Literal["confidence", "head", "cue"]
-"""The outcome's confidence, the model's confidence in one head, or minus the cue's score."""
+RankedBy: TypeAlias = Literal["confidence_bound", "head", "cue", "confidence"]
+"""The outcome's `confidence_bound`, the model's confidence in one head, or minus the cue's score.
+
+Only stored certificates have "confidence": their cuts were not tested on the bound.
+"""
 
 _CUTS = 200
 
@@ -74,7 +78,7 @@ def ranking_of(
     outcome: Outcome,
     truth: Truth,
     metric: Metric,
-    ranked_by: RankedBy = "confidence",
+    ranked_by: RankedBy = "confidence_bound",
     sample: Sample | None = None,
 ) -> Ranking:
     """The rows that can test a claim of precision. Where labels are biased, the rest are wrong."""
@@ -101,7 +105,7 @@ def ranks(outcome: Outcome, ranked_by: RankedBy, head: str | None) -> Array:
     """
     if ranked_by == "cue":
         return np.where(outcome.accepted, -outcome.score, np.nan)
-    rank = np.where(outcome.accepted & (ranked_by == "confidence"), outcome.confidence, np.nan)
+    rank = np.where(outcome.accepted, _confidence(outcome, ranked_by), np.nan)
     unknown = np.flatnonzero(np.isnan(rank) & outcome.accepted)
     rank[unknown] = 1
     heads = [head] if ranked_by == "head" and head else outcome.predictions.heads
@@ -109,6 +113,20 @@ def ranks(outcome: Outcome, ranked_by: RankedBy, head: str | None) -> Array:
         scores = outcome.predictions.scores(name).take(unknown)
         rank[unknown] *= np.exp(scores.log_prob(outcome.codes[name][unknown]))
     return rank
+
+
+def _confidence(outcome: Outcome, ranked_by: RankedBy) -> Array | float:
+    if ranked_by == "head":
+        return np.nan
+    if ranked_by == "confidence_bound":
+        return outcome.confidence_bound
+    # Such a cut was tested when wide tables were searched, and so gave no posterior.
+    is_posterior = ~np.isnan(outcome.valid_mass)
+    if is_posterior.any() and outcome.predictions.knowledge is not None:
+        components = grounding_of(outcome.predictions).repair_components
+        if any(component.fits_only_sparsely for component in components):
+            return np.where(is_posterior, np.nan, outcome.confidence)
+    return outcome.confidence
 
 
 def answers_of(outcome: Outcome, head: str | None) -> Array | None:

@@ -82,7 +82,7 @@ class Claim(NamedTuple):
     """Whether it is the rival, and not the baseline."""
     answers: Answers | Outcome
     """If no label had a say in the system or its ranking, its outcome on all the rows."""
-    ranked_by: RankedBy = "confidence"
+    ranked_by: RankedBy = "confidence_bound"
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class Trial:
         ]
 
     def rankings(
-        self, answers: Answers, ranked_by: RankedBy = "confidence"
+        self, answers: Answers, ranked_by: RankedBy = "confidence_bound"
     ) -> tuple[Ranking, Ranking]:
         """The tuning rows and the held-out rows, in the order in which they would be accepted."""
         return (
