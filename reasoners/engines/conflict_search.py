@@ -1,94 +1,175 @@
-"""Conflict-guided search: best first over readings, branching only where the oracle objects."""
+"""Conflict-guided search: best first over readings, branching only where the oracle objects.
+
+A node moves some slots down their lists of classes, and pins others. Its children split the
+readings that escape one of its conflicts: the first moves one slot of that core, the second pins
+that slot and moves the next, and so on. No reading is met twice, and no child precedes its parent.
+
+Cores are kept. A node must escape each one that it contains, which bounds its regret from below.
+"""
 
 import heapq
 import math
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from neurometa.knowledge.diagram import TIE
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.deadlines import time_left
-from neurometa.knowledge.solvers.oracle import Oracle, Refusal
+from neurometa.knowledge.solvers.oracle import Oracle, Reading, Refusal
 from neurometa.reasoners.engines.ties import in_order, precedence
 from neurometa.support.arrays import Array
 
+CALLS_PER_SOLVE = 200
+"""About how many calls to the oracle take as long as one to HiGHS."""
 # A kept core answers about this many readings for the price of one call to the oracle.
 _READINGS_PER_CALL = 10
 
-Node: TypeAlias = tuple[tuple[tuple[int, int], ...], int]
-"""The slots that are moved, each with its rank, and a bit for each slot that is pinned."""
+Ranks: TypeAlias = Mapping[int, int]
+"""For each slot that is moved, its place in its list of classes."""
 
 
 class OutOfCallsError(Exception):
     """The search has used its share, and the optimiser should take over."""
 
 
+class _Node(NamedTuple):
+    number: int
+    bound: float
+    """No valid reading at or below the node has less regret."""
+    ranks: Ranks
+    pinned: int
+    """A bit for each slot that may move no further."""
+    siblings: "Iterator[_Node] | None" = None
+    """The parent's later children. Most are never reached, so each is made when its turn nears."""
+
+
 def search(
-    own: Mapping[int, int],
+    own: Reading,
     weights: Array,
     layout: Layout,
     oracle: Oracle,
     deadline: float,
     calls: float = math.inf,
 ) -> Iterator[Array]:
-    """One row's valid assignments, most probable first. `own` is its most probable reading.
+    """One row's valid assignments, most probable first. `own` is its most probable reading."""
+    tree, cores = _Tree(own, weights, layout), _Cores()
+    queue = [(0.0, _Node(0, 0.0, {}, 0))]
 
-    A node moves some slots down their lists of classes, and pins others. Its children split the
-    readings that escape its conflict: the first moves the core's first slot, the second pins that
-    and moves the second, and so on. No reading is met twice, and no child precedes its parent.
-    """
-    options = _Options(own, weights, layout)
-    cores: list[list[tuple[int, int]]] = []
-    queue: list[tuple[float, Node]] = [(0.0, ((), 0))]
+    def push_first(nodes: Iterator[_Node]) -> None:
+        if node := next(nodes, None):
+            heapq.heappush(queue, (node.bound, node._replace(siblings=nodes)))
 
-    def key(node: Node) -> Any:
-        return precedence(
-            {s: options[s][rank][1] for s, rank in node[0] if layout.is_label[s]}, own
-        )
-
-    for moved, pinned in in_order(queue, key):
-        reading = {**own, **{slot: options[slot][rank][1] for slot, rank in moved}}
-        known = next((c for c in cores if all(reading[slot] == code for slot, code in c)), None)
-        calls -= 1 if known is None else 1 / _READINGS_PER_CALL
+    for node in in_order(queue, tree.precedence):
+        if node.siblings:
+            push_first(node.siblings)
+            heapq.heappush(queue, (node.bound, node._replace(siblings=None)))
+            continue
+        conflicts = cores.within(node.ranks)
+        calls -= 1 / _READINGS_PER_CALL if conflicts else 1
         if calls < 0:
             raise OutOfCallsError
-        core: Collection[int] = own.keys()
-        if known is not None:
+        if conflicts:
             time_left(deadline)
-            core = [slot for slot, _ in known]
-        elif not isinstance(answer := oracle.check(reading, deadline), Refusal):
+        elif not isinstance(answer := oracle.check(tree.reading(node), deadline), Refusal):
             yield answer
-        elif len(answer.core) < len(own):
-            core = answer.core
-            cores.append([(slot, reading[slot]) for slot in core])
-            cores.sort(key=len)
-
-        ranks = dict(moved)
-        for slot in core:
-            rank = ranks.get(slot, 0) + 1
-            if not pinned >> slot & 1 and rank < len(options[slot]):
-                child = tuple(sorted({**ranks, slot: rank}.items()))
-                regret = math.fsum(options[each][at][0] for each, at in child)
-                heapq.heappush(queue, (regret, (child, pinned)))
-            pinned |= 1 << slot
+        elif answer.rivals:
+            # An optimiser cannot state `unique`, and would need another solve for this reading.
+            calls += CALLS_PER_SOLVE
+        elif len(core := answer.core) < len(own):
+            cores.add(core, node.ranks)
+            conflicts = [core]
+        push_first(tree.children(node, conflicts or [own.keys()]))
 
 
-class _Options(dict[int, list[tuple[float, int]]]):
+class _Cores:
+    """Sets of slots that cannot all keep certain ranks. Each core is one bit of the indexes."""
+
+    def __init__(self) -> None:
+        self._slots: list[Collection[int]] = []
+        self._by_slot: dict[int, int] = defaultdict(int)
+        self._by_rank: dict[tuple[int, int], int] = defaultdict(int)
+
+    def add(self, slots: Collection[int], ranks: Ranks) -> None:
+        bit = 1 << len(self._slots)
+        self._slots.append(slots)
+        for slot in slots:
+            self._by_slot[slot] |= bit
+            self._by_rank[slot, ranks.get(slot, 0)] |= bit
+
+    def within(self, ranks: Ranks) -> list[Collection[int]]:
+        """The cores that a reading contains."""
+        escaped = 0
+        for slot, bits in self._by_slot.items():
+            escaped |= bits ^ self._by_rank.get((slot, ranks.get(slot, 0)), 0)
+        left, found = escaped ^ ((1 << len(self._slots)) - 1), []
+        while left:
+            found.append(self._slots[at := left.bit_length() - 1])
+            left ^= 1 << at
+        return found
+
+
+class _Tree(dict[int, list[tuple[float, int]]]):
     """For each slot, once asked, its possible classes as (regret, code), the own one first."""
 
-    def __init__(self, own: Mapping[int, int], weights: Array, layout: Layout) -> None:
-        self._own, self._weights, self._offsets = own, weights, layout.offsets
+    def __init__(self, own: Reading, weights: Array, layout: Layout) -> None:
+        self._own, self._weights, self._layout, self._numbers = own, weights, layout, count(1)
 
     def __missing__(self, slot: int) -> list[tuple[float, int]]:
-        weights, own = (
-            self._weights[self._offsets[slot] : self._offsets[slot + 1]].tolist(),
-            self._own[slot],
-        )
+        start, stop = self._layout.offsets[slot : slot + 2]
+        weights, own = self._weights[start:stop].tolist(), self._own[slot]
         rivals = [
             (weights[own] - w, code)
             for code, w in enumerate(weights)
             if w > -np.inf and code != own
         ]
-        self[slot] = [(0.0, own), *sorted(rivals)]
+        self[slot] = [(0.0, own), *sorted(rivals), (math.inf, -1)]
         return self[slot]
+
+    def reading(self, node: _Node) -> Reading:
+        return {**self._own, **{slot: self[slot][rank][1] for slot, rank in node.ranks.items()}}
+
+    def regret(self, node: _Node) -> float:
+        return math.fsum([self[slot][rank][0] for slot, rank in node.ranks.items()])
+
+    def step(self, ranks: Ranks, slot: int) -> float:
+        """What it costs to move a slot to its next class."""
+        options, rank = self[slot], ranks.get(slot, 0)
+        return options[rank + 1][0] - options[rank][0]
+
+    def precedence(self, node: _Node) -> tuple[Any, ...]:
+        """Among tied nodes, no later than any reading that the node stands for."""
+        if node.siblings:
+            return ()
+        is_label = self._layout.is_label
+        changes = {slot: self[slot][rank][1] for slot, rank in node.ranks.items() if is_label[slot]}
+        if self.regret(node) < node.bound - TIE / 2:
+            return (len(changes),)
+        return precedence(changes, self._own)
+
+    def children(self, node: _Node, conflicts: Sequence[Collection[int]]) -> Iterator[_Node]:
+        """By rising bound. Each conflict is charged its cheapest way out, but no step twice."""
+        ranks, pinned, bound = node.ranks, node.pinned, self.regret(node)
+        movable = [[slot for slot in each if not pinned >> slot & 1] for each in conflicts]
+        unpaid = {slot: self.step(ranks, slot) for slot in set().union(*movable)}
+        for slots in sorted(movable, key=len):
+            if (charge := min(map(unpaid.__getitem__, slots), default=math.inf)) == math.inf:
+                return iter(())
+            bound += charge
+            for slot in slots:
+                unpaid[slot] -= charge
+        # Branch on the conflict with the fewest cheap ways out.
+        slots = min(movable, key=lambda each: sum(math.exp(-max(unpaid[s], 0)) for s in each))
+        slots.sort(key=unpaid.__getitem__)
+        return self._moves(node, slots, np.maximum([bound + unpaid[s] for s in slots], node.bound))
+
+    def _moves(self, node: _Node, slots: list[int], bounds: Array) -> Iterator[_Node]:
+        ranks, pinned = node.ranks, node.pinned
+        for slot, bound in zip(slots, map(float, bounds), strict=True):
+            if bound < math.inf:
+                moved = {**ranks, slot: ranks.get(slot, 0) + 1}
+                yield _Node(next(self._numbers), bound, moved, pinned)
+            pinned |= 1 << slot

@@ -20,15 +20,17 @@ from neurometa.knowledge.solvers.deadlines import OutOfTimeError
 from neurometa.knowledge.solvers.oracle import Oracle, reading_of
 from neurometa.reasoners.engines.assignment import Assignment, assignment_for
 from neurometa.reasoners.engines.assignment_search import search_assignments
-from neurometa.reasoners.engines.conflict_search import OutOfCallsError, search
+from neurometa.reasoners.engines.conflict_search import CALLS_PER_SOLVE, OutOfCallsError, search
+from neurometa.reasoners.engines.disambiguation import disambiguated
 from neurometa.reasoners.engines.optimiser import Optimiser, optimise
 from neurometa.support.arrays import Array
 
 Engine: TypeAlias = Literal["auto", "diagram", "search", "optimiser", "highs", "z3"]
 
 # The search gives way once it has spent about what the optimiser would.
-_CALLS_BEFORE_HIGHS = 200
-_CALLS_BEFORE_Z3 = 3000
+_CALLS_BEFORE_Z3 = _CALLS_IF_UNIQUE = 15 * CALLS_PER_SOLVE
+# Under `unique`, the share of the time that is kept for making some ambiguous reading valid.
+_RESERVE = 0.1
 
 
 class Ranked(NamedTuple):
@@ -142,8 +144,27 @@ class _RowByRow:
         return is_settled
 
     def _assignments(self, reading: dict[int, int], weights: Array) -> Iterator[tuple[Array, bool]]:
+        """Best first, and whether that is proven. If time runs out, the first may be any."""
+        oracle, is_first = self._oracle, True
+        oracle.ambiguous.clear()
+        reserve = _RESERVE * self.time_limit * bool(len(self.component.unique))
+        try:
+            for found in self._in_order(reading, weights, self.time_limit - reserve):
+                yield found
+                is_first = False
+        except OutOfTimeError:
+            if is_first and oracle.ambiguous:
+                deadline = time.monotonic() + reserve
+                valid = disambiguated(self.component, reading, weights, oracle, deadline)
+                if valid is not None:
+                    yield valid, False
+            raise
+
+    def _in_order(
+        self, reading: dict[int, int], weights: Array, seconds: float
+    ) -> Iterator[tuple[Array, bool]]:
         oracle, calls = self._oracle, self._search_calls
-        deadline = time.monotonic() + self.time_limit
+        deadline = time.monotonic() + seconds
         found = []
         if calls:
             best_first = partial(search_assignments, self._relaxed) if self._relaxed else search
@@ -195,7 +216,9 @@ class _RowByRow:
             return 0
         if self._relaxed and self._relaxed.is_whole:
             return math.inf
-        return _CALLS_BEFORE_HIGHS if self._is_linear else _CALLS_BEFORE_Z3
+        if len(self.component.unique):
+            return _CALLS_IF_UNIQUE
+        return CALLS_PER_SOLVE if self._is_linear else _CALLS_BEFORE_Z3
 
     @cached_property
     def _is_linear(self) -> bool:

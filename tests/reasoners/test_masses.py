@@ -91,3 +91,20 @@ def test_labels_without_a_confidence_have_no_bound_and_an_older_outcome_has_its_
     assert pickle.loads(pickle.dumps(outcome))[0].confidence_bound == outcome.confidence
     with pytest.raises(InputError, match="bound_work"):
         MostProbable(EIGHT, bound_work=0.5)
+
+
+def test_a_predicate_over_many_slots_has_a_useful_bound():
+    heads = {"d": {"shape": [20], "classes": range(10)}}
+    rng = np.random.default_rng(0)
+    truth = rng.integers(10, size=(30, 20))
+    truth[:, 0] = -truth[:, 1:].sum(axis=1) % 10
+    logits = 3.5 * (3.5 * np.eye(10)[truth] + rng.normal(size=(30, 20, 10)))
+    exact, searched = (
+        MostProbable(knowledge).repair(nm.Predictions.from_logits(logits, knowledge=knowledge))
+        for rule in ("sum(d) % 10 == 0", lambda d: d.sum() % 10 == 0)
+        for knowledge in [nm.Knowledge(heads, {"check": rule})]
+    )
+    assert np.isnan(searched.confidence).all()
+    assert (searched.confidence_bound <= exact.confidence).all()
+    plain = np.exp(searched.predictions.scores().log_prob(searched.codes["d"]))
+    assert np.mean(searched.confidence_bound) > (np.mean(plain) + np.mean(exact.confidence)) / 2

@@ -1,8 +1,9 @@
 """An incremental solver that says whether a reading of some slots can be completed, or why not."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ from neurometa.support.arrays import Array
 
 Reading: TypeAlias = Mapping[int, int]
 """The codes of some slots."""
+
+_KEPT_AMBIGUOUS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +49,24 @@ class Oracle(ABC):
             unencoded,
         )
         self._unique = self._slots[layout.is_unique[self._slots]]
+        self.ambiguous: deque[Refusal] = deque(maxlen=_KEPT_AMBIGUOUS)
+        """The latest refusals that have rivals."""
 
     def check(self, reading: Reading, deadline: float, unique: bool = True) -> Array | Refusal:
         """An assignment of all slots that extends the reading, or a refusal."""
         found = self.complete(Query(reading), deadline)
         if isinstance(found, Refusal) or not unique:
             return found
-        other = self.rival(reading, found, deadline)
-        return found if other is None else Refusal(reading.keys(), (found, other))
+        if (other := self.rival(reading, found, deadline)) is None:
+            return found
+        self.ambiguous.append(Refusal(reading.keys(), (found, other)))
+        return self.ambiguous[-1]
+
+    def accepts(self, proposed: Array, slots: Array, deadline: float) -> bool:
+        """Whether the reading of some slots in an answer from `propose` is valid."""
+        if self._unencoded:
+            return not isinstance(self.check(reading_of(proposed, slots), deadline), Refusal)
+        return self.rival(reading_of(proposed, slots), proposed, deadline) is None
 
     def rival(self, reading: Reading, found: Array, deadline: float) -> Array | None:
         """A completion of the reading that differs from `found` in a slot that is to be unique."""
@@ -76,11 +89,15 @@ class Oracle(ABC):
     def propose(self, query: Query, deadline: float) -> Array | Refusal:
         """As `complete`, in one call to the solver, and so heedless of unencoded conditions."""
         codes = self._solve(query, deadline)
-        if isinstance(codes, Refusal):
-            return codes
-        assignment = np.full(len(self._layout.owners), -1)
-        assignment[self._slots] = codes
-        return assignment
+        return codes if isinstance(codes, Refusal) else self._assignment(codes)
+
+    def listed(self, query: Query, slots: Sequence[int], most: int, deadline: float) -> list[Array]:
+        """As `propose`, but up to `most` answers, any two of which differ in one of the `slots`."""
+        found: list[Array] = []
+        while len(found) < most and not isinstance(each := self.propose(query, deadline), Refusal):
+            found.append(each)
+            query = replace(query, unlike=[*query.unlike, reading_of(each, slots)])
+        return found
 
     def first_completion(self, reading: Reading, found: Array, deadline: float) -> Array:
         """Of a valid reading's completions, such as `found`, the first by slots and classes."""
@@ -99,6 +116,11 @@ class Oracle(ABC):
                 least, found = (lower.stop, found) if isinstance(other, Refusal) else (least, other)
             settled[slot] = least
         return found
+
+    def _assignment(self, codes: Array) -> Array:
+        assignment = np.full(len(self._layout.owners), -1)
+        assignment[self._slots] = codes
+        return assignment
 
     @abstractmethod
     def _solve(self, query: Query, deadline: float) -> Array | Refusal:

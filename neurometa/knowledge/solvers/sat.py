@@ -1,16 +1,21 @@
 """The oracle on PySAT's Minicard, which takes "at most one" as it is."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 import numpy as np
 from pysat.solvers import Minicard
 
 from neurometa.knowledge.layout import Layout
 from neurometa.knowledge.solvers.clauses import Clauses
 from neurometa.knowledge.solvers.deadlines import time_left
-from neurometa.knowledge.solvers.oracle import Oracle, Query, Reading, Refusal
+from neurometa.knowledge.solvers.oracle import Oracle, Query, Reading, Refusal, reading_of
 from neurometa.support.arrays import Array
 
 # The clock and Ctrl-C are looked at this often.
 _CONFLICTS = 2000
+# Each spent switch slows every later call, so after this many the solver starts afresh.
+_SWITCHES = 500
 
 
 class SatOracle(Oracle):
@@ -19,28 +24,56 @@ class SatOracle(Oracle):
         self._first = clauses.first
         self._starts = np.array(list(clauses.first.values()), dtype=np.int64)
         self._owner = [-1, *np.repeat(self._slots, layout.sizes[self._slots]).tolist()]
+        self._clauses, self._excluded = clauses, list[list[int]]()
+        self._start()
+
+    def listed(self, query: Query, slots: Sequence[int], most: int, deadline: float) -> list[Array]:
+        found: list[Array] = []
+        with self._asking(query, is_switched=True) as assumptions:
+            while len(found) < most:
+                if isinstance(codes := self._run(assumptions, deadline), Refusal):
+                    break
+                found.append(self._assignment(codes))
+                self._solver.add_clause(
+                    [-self._switch, *self._differs(reading_of(found[-1], slots))]
+                )
+        return found
+
+    def _start(self) -> None:
+        clauses = self._clauses
         self._switch = clauses.variables
         self._solver = Minicard()
-        for clause in (*clauses.exactly_one, *clauses.clauses):
+        for clause in (*clauses.exactly_one, *clauses.clauses, *self._excluded):
             self._solver.add_clause(clause)
         for group in (*clauses.exactly_one, *clauses.at_most_one):
             self._solver.add_atmost(group, 1)
 
     def _solve(self, query: Query, deadline: float) -> Array | Refusal:
+        with self._asking(query, is_switched=bool(query.unlike or query.within)) as assumptions:
+            return self._run(assumptions, deadline)
+
+    @contextmanager
+    def _asking(self, query: Query, is_switched: bool) -> Iterator[list[int]]:
+        """The query's assumptions. Its clauses are switched on meanwhile, and then off for good."""
         first = self._first
         assumptions = [first[slot] + code for slot, code in query.reading.items()]
-        clauses = [[-(first[s] + code) for s, code in each.items()] for each in query.unlike]
-        clauses += [[first[s] + code for code in codes] for s, codes in query.within.items()]
-        if not clauses:
-            return self._run(assumptions, deadline)
-        # They are switched on for this call, and then off for good.
+        if not is_switched:
+            yield assumptions
+            return
+        if self._switch - self._clauses.variables > max(_SWITCHES, self._clauses.variables // 2):
+            self._start()
         self._switch += 1
-        for clause in clauses:
-            self._solver.add_clause([-self._switch, *clause])
+        for codes in query.unlike:
+            self._solver.add_clause([-self._switch, *self._differs(codes)])
+        for slot, allowed in query.within.items():
+            self._solver.add_clause([-self._switch, *[first[slot] + code for code in allowed]])
         try:
-            return self._run([*assumptions, self._switch], deadline)
+            yield [*assumptions, self._switch]
         finally:
             self._solver.add_clause([-self._switch])
+
+    def _differs(self, codes: Reading) -> list[int]:
+        return [-(self._first[slot] + code) for slot, code in codes.items()]
 
     def _run(self, assumptions: list[int], deadline: float) -> Array | Refusal:
         is_satisfiable = None
@@ -59,4 +92,5 @@ class SatOracle(Oracle):
         )
 
     def _exclude(self, codes: Reading) -> None:
-        self._solver.add_clause([-(self._first[slot] + code) for slot, code in codes.items()])
+        self._excluded.append(self._differs(codes))
+        self._solver.add_clause(self._excluded[-1])
