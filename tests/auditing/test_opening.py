@@ -108,7 +108,11 @@ def test_a_certified_corrector_is_checked_on_new_rows():
 def test_a_weak_slice_is_in_the_report_and_its_json():
     predictions, true = classifier(2000, context={"camera": np.resize(list("abcd"), 2000)})
     spoilt = np.where(np.arange(2000) % 8 == 1, (true + 1) % 5, true)
-    audit = nm.audit(predictions, spoilt, min_precision=0.8)
+    audit = nm.audit(predictions, spoilt, min_precision=0.8, images=np.zeros((2000, 4, 4)))
+    section = audit.report.sections[0]
+    row = audit.weak_spots["slice", "camera = b"].examples[0]
+    said = predictions.labels["label"][row]
+    assert section.blocks[1].cards[0].lines == [f"labelled {NAMES[spoilt[row]]}, predicted {said}"]
     assert list(audit.weak_spots) == [("slice", "camera = b")]
     assert "In slice camera = b," in words(audit)
     assert audit.to_dict()["weak_spots"][0]["name"] == "camera = b"

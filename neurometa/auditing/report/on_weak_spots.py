@@ -11,6 +11,7 @@ from neurometa.auditing.report.wording import count, level, percent, row_name
 
 _TITLE = "Where the model fails"
 _PICTURED = 3
+_CARDS = 3
 
 
 def sections(audit: Findings) -> Iterator[Section]:
@@ -32,7 +33,7 @@ def sections(audit: Findings) -> Iterator[Section]:
     galleries = [
         Gallery(
             f"Errors in {name}",
-            [Card(row_name(audit, row), [], thumbnail(audit.images, row)) for row in spot.examples],
+            [_card(audit, row) for row in spot.examples[:_CARDS]],
             in_text=False,
         )
         for name, spot in list(named.items())[:_PICTURED]
@@ -49,6 +50,17 @@ def sections(audit: Findings) -> Iterator[Section]:
         "most excess errors first. Entries may overlap. A cluster is of embeddings, and is named "
         "by the commonest true classes among its errors.",
     )
+
+
+def _card(audit: Findings, row: int) -> Card:
+    predictions, truth = audit.all_rows
+    true = truth[row : row + 1].labels
+    lines = [
+        f"labelled {true[name][0]}, predicted {predictions[row].labels[name][0]}"
+        for name in audit.heads
+        if name in predictions.heads and not predictions.heads[name].shape
+    ]
+    return Card(row_name(audit, row), lines, thumbnail(audit.images, row))
 
 
 def _name(kind: str, name: str, spot: WeakSpot) -> str:
