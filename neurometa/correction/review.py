@@ -142,7 +142,7 @@ def _least_sure_first(refused: Outcome) -> Array:
     """By what the certificate ranks by, if there is one. The cue breaks ties."""
     certificate = refused.source and refused.source.fitted.certificate
     kept = replace(refused, status_codes=np.zeros(len(refused), np.int8))
-    by: RankedBy = certificate.ranked_by if certificate else "confidence"
+    by: RankedBy = certificate.ranked_by if certificate else "confidence_bound"
     sureness = ranks(kept, by, certificate and certificate.head)
     return np.lexsort([-refused.score, sureness, refused.status_codes != INFEASIBLE])
 

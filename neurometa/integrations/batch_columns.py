@@ -25,9 +25,6 @@ from neurometa.support.arrays import Array, to_numpy
 Columns: TypeAlias = dict[tuple[str, str | None], Array]
 """Arrays with one entry per row, by role ("scores", "labels", "ids", …) and head."""
 
-# What torch's losses take to mean that there is no label.
-_IGNORE_INDEX = -100
-
 
 def columns_of(layout: Layout, batch: Batch, output: Any, model: Any = None) -> Columns:
     """Copies of all that is kept from one batch, since models and loaders may reuse memory."""
@@ -133,11 +130,8 @@ def labelled_predictions(
         _warn_of_probabilities(predictions)
     labels = by_head(columns, "labels")
     for name, values in labels.items():
-        head = predictions.all_heads.get(name)
-        if head and values.dtype.kind == "i" and _IGNORE_INDEX not in head.classes:
-            labels[name] = np.ma.masked_where(values == _IGNORE_INDEX, values)
         if name in predictions.heads and name not in predictions.text_heads:
-            labels[name] = positions_named(name, stated_classes(options, name), labels[name])
+            labels[name] = positions_named(name, stated_classes(options, name), values)
     if not labels:
         return predictions, None
     predictions, truth = labelled(predictions, labels)
