@@ -108,7 +108,10 @@ class Chain(Relay):
             if not len(rows):
                 break
             active, last = active[rows], checked_repair(step, handed)
-            outcome = outcome.patched(active, _followed(outcome[active], last))
+            followed = _followed(outcome[active], last)
+            if (has_left := outcome.status_codes[active] >= GENERALISED).any():
+                followed = followed.patched(np.flatnonzero(has_left), outcome[active[has_left]])
+            outcome = outcome.patched(active, followed)
         return outcome, active, last
 
     def _up_to_the_last(self, predictions: Predictions) -> tuple[Outcome, Array, Predictions]:
@@ -147,8 +150,12 @@ def _followed(first: Outcome, second: Outcome) -> Outcome:
 
 
 def _passed_on(step: Any, outcome: Outcome) -> tuple[Array, Predictions]:
-    """The rows that go on, and their predictions with the outcome in place of the scores."""
-    rows = np.flatnonzero(outcome.status_codes < GENERALISED)
+    """The rows that go on, and their predictions with the outcome in place of the scores.
+
+    A scene goes on whole, so that the rows around one that has left do not become neighbours.
+    """
+    goes_on, scenes = outcome.status_codes < GENERALISED, outcome.predictions.by_scene
+    rows = np.flatnonzero(goes_on if scenes is None else scenes.highest(goes_on))
     going = outcome[rows]
     predictions = going.predictions
     posteriors = step.marginals(predictions) if offers(step, "marginals") and len(rows) else {}

@@ -20,6 +20,7 @@ from neurometa.knowledge import Knowledge
 from neurometa.proof.comparison import compare
 from neurometa.proof.metrics import Metric, parse_metric
 from neurometa.proof.sample import Sample
+from neurometa.proof.sign_test import Per
 from neurometa.support.atomic import PathLike
 
 
@@ -40,12 +41,15 @@ class Audit(Findings):
         *,
         knowledge: Knowledge | None = None,
         selection: Selection | None = None,
+        per: Per = "row",
         **options: Any,
     ) -> "Audit":
         seen, metric = outcome.predictions, parse_metric(metric)
         require_same_rows(predictions, seen)
         if predictions.groups is None and seen.groups is not None:
             predictions = replace(predictions, groups=seen.groups)
+        if predictions.scenes is None and seen.scenes is not None:
+            predictions = replace(predictions, scenes=seen.scenes, order=seen.order)
         predictions = predictions.with_knowledge(seen.knowledge).with_heads(seen.heads)
         predictions, truth = labelled(
             predictions.with_knowledge(knowledge), labels, outcome.hierarchy
@@ -59,8 +63,8 @@ class Audit(Findings):
             outcome,
             truth,
             metric,
-            compare(metric, model, outcome, truth, delta, sample),
-            Diagnosis(model, outcome, truth, metric, seen, detectors),
+            compare(metric, model, outcome, truth, delta, sample, per),
+            Diagnosis(model, outcome, truth, metric, seen, detectors, per),
             all_rows,
             broken_by_truth(*all_rows),
             selection,

@@ -16,9 +16,11 @@ from neurometa.core.contracts import name_of
 from neurometa.core.outcome import GENERALISED, KEPT, Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
+from neurometa.correction.policy import scene_wide
 from neurometa.proof.comparison import Comparison, compare
 from neurometa.proof.correctness import Marks, answer_marks, label_marks
 from neurometa.proof.metrics import Metric, RowMetric
+from neurometa.proof.sign_test import Per
 from neurometa.support.arrays import Array
 from neurometa.support.results import Table, Undefined
 
@@ -37,6 +39,7 @@ class Diagnosis:
     metric: Metric
     seen: Predictions
     detectors: Detectors | None
+    per: Per = "row"
 
     @property
     def policy(self) -> Any:
@@ -58,7 +61,7 @@ class Diagnosis:
     @cached_property
     def changes(self) -> Array:
         """For each row, above 0 if it was fixed and below 0 if it was broken."""
-        if not isinstance(self.metric, RowMetric):
+        if not isinstance(self.metric, RowMetric) or self.metric.unit != "row":
             return np.asarray((self.after.right.astype(int) - self.before.right) * self.after.known)
         old, new = (self.metric.rows(each, self.truth) for each in (self.model, self.outcome))
         return np.asarray(((new.values - old.values) * old.weights).round(12))
@@ -158,6 +161,7 @@ class Diagnosis:
                 self.outcome[rows],
                 self.truth[rows],
                 delta / len(parts),
+                per=self.per,
             )
             for value, rows in parts.items()
         }
@@ -180,7 +184,7 @@ class Diagnosis:
         gates = {"never": ~everything, "always": everything}
         if self.policy:
             gates["cue"] = self._sent
-        gates["oracle"] = self.wrong
+        gates["oracle"] = scene_wide(self.wrong, self.seen)
         found = {name: self._gates.strategy(sent, delta) for name, sent in gates.items()}
         return Table(("strategy",), found)
 
@@ -191,7 +195,9 @@ class Diagnosis:
         scores = self.outcome.score if self.cue_name else self.cue_scores[BASELINE]
         if isinstance(scores, Undefined):
             return scores
-        return self._gates.curve(scores) if len(scores) else Undefined("there are no rows")
+        if not len(scores):
+            return Undefined("there are no rows")
+        return self._gates.curve(scene_wide(scores, self.seen))
 
     def breakdown(self) -> Breakdown | Undefined:
         if self._gates is None:
@@ -204,7 +210,8 @@ class Diagnosis:
     @cached_property
     def _sent(self) -> Array:
         guard = self.policy and self.policy.guard
-        return self.outcome.fired & ~guard(self.seen)[1] if guard else self.outcome.fired
+        fired = self.outcome.fired & ~guard(self.seen)[1] if guard else self.outcome.fired
+        return scene_wide(fired, self.seen)
 
     @cached_property
     def _gates(self) -> Gates | None:
@@ -213,4 +220,4 @@ class Diagnosis:
             if self.policy.reasoner is None:
                 return None
             always = self.policy.repair(self.seen).with_heads_of(self.model.predictions)
-        return Gates(self.model, always, self.truth, self.metric)
+        return Gates(self.model, always, self.truth, self.metric, self.per)

@@ -5,6 +5,7 @@ from typing import Any
 
 from neurometa.auditing.audit import Audit
 from neurometa.auditing.choice import Choice, held_out_share
+from neurometa.auditing.report.thumbnails import images_by_row
 from neurometa.core.contracts import knowledge_of
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
@@ -13,6 +14,7 @@ from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
 from neurometa.proof.certificate import Targets
 from neurometa.proof.metrics import Metric, parse_metric
+from neurometa.proof.sign_test import Per
 from neurometa.proof.trial import Terms
 
 
@@ -27,6 +29,7 @@ def audit(
     min_precision: Targets | None = None,
     seed: int = 0,
     images: Any = None,
+    per: Per | None = None,
 ) -> Audit:
     """Test whether a correction helps, against the model's own labels, and find out why.
 
@@ -40,19 +43,25 @@ def audit(
         min_precision: A precision to certify for the accepted rows, or one for each class.
         seed: Decides which rows are held out, unless an unfitted corrector does so with its own.
         images: For thumbnails, one for each row: arrays, tensors, PIL images, files or a dataset.
+            With boxes, there may instead be one for each scene, looked up by its id.
+        per: "group" makes the claim about the typical group. By default "row", or a corrector's.
     """
-    _check(predictions, outcome, images)
+    _check(predictions, outcome)
+    images = images_by_row(images, predictions)
     defaults = outcome if isinstance(outcome, Corrector) else Corrector()
     metric = parse_metric(defaults.metric if metric is None else metric)
     delta = defaults.delta if delta is None else delta
-    Terms(metric, delta, min_precision)  # which checks them
+    per = defaults.per if per is None else per
+    Terms(metric, delta, min_precision, per=per)  # which checks them
     selection = None
     if isinstance(outcome, Corrector) and outcome.fit_ is not None:
         # An audit is how a corrector is checked on another model, which its calls refuse.
         outcome = outcome(replace(predictions.with_knowledge(knowledge), model_id=None))
     elif not isinstance(outcome, Outcome):
         min_precision = min_precision or defaults.min_precision
-        template = replace(defaults, metric=metric, delta=delta, min_precision=min_precision)
+        template = replace(
+            defaults, metric=metric, delta=delta, min_precision=min_precision, per=per
+        )
         knowledge = knowledge or knowledge_of(template.reasoner, template.cue)
         predictions, truth = labelled(predictions.with_knowledge(knowledge), labels)
         if outcome is None:
@@ -73,10 +82,11 @@ def audit(
         min_precision=min_precision,
         seed=seed,
         images=images,
+        per=per,
     )
 
 
-def _check(predictions: Any, outcome: Any, images: Any) -> None:
+def _check(predictions: Any, outcome: Any) -> None:
     if not isinstance(predictions, Predictions):
         raise InputError(
             f"An audit takes Predictions, not {type(predictions).__name__}: "
@@ -87,5 +97,3 @@ def _check(predictions: Any, outcome: Any, images: Any) -> None:
             f"`outcome` must be an Outcome or a Corrector, not {type(outcome).__name__}. "
             "Wrap labels with `Outcome.from_labels(predictions, labels)`."
         )
-    if images is not None and not (hasattr(images, "__len__") and len(images) == len(predictions)):
-        raise InputError(f"`images` must hold one image for each of the {len(predictions):,} rows.")

@@ -9,6 +9,7 @@ from neurometa.core.outcome import KEPT, Outcome
 from neurometa.core.truth import Truth
 from neurometa.proof.comparison import Verdict, compare
 from neurometa.proof.metrics import Metric
+from neurometa.proof.sign_test import Per
 from neurometa.support.arrays import Array
 from neurometa.support.results import Result
 
@@ -44,9 +45,10 @@ class Gates:
     always: Outcome
     truth: Truth
     metric: Metric
+    per: Per = "row"
 
     def strategy(self, sent: Array, delta: float) -> Strategy:
-        found = compare(self.metric, self.never, self._gated(sent), self.truth, delta)
+        found = compare(self.metric, self.never, self._gated(sent), self.truth, delta, per=self.per)
         return Strategy(
             found.after, found.fixed, found.broken, found.interval, found.verdict, int(sent.sum())
         )

@@ -98,6 +98,7 @@ def audit(options: Namespace) -> str | None:
     settings = _stated(
         metric=options.metric,
         delta=options.delta,
+        per=options.per,
         min_precision=options.min_precision,
         seed=options.seed,
     )

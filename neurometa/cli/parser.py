@@ -59,6 +59,7 @@ def _audit(command: ArgumentParser) -> None:
         metavar="P",
         help="abstain until this is certified: 0.99, or by class, as cat=0.95,dog=0.99",
     )
+    add("--per", choices=["row", "group"], help="claim it of the mean row, or the typical group")
     add("--delta", type=float, metavar="D", help="the chance of a false claim (0.05)")
     add("--seed", type=_from(0), metavar="N", help="decides which rows are held out (0)")
     add("--corrector", type=Path, metavar="C.nm", help="check this one, and choose nothing")

@@ -224,7 +224,7 @@ class Outcome:
             for slot, node in enumerate(nodes.flat)
             if node is not None
         }
-        reasons = tuple(reason for note in one.notes if (reason := note.reason(0)))
+        reasons = tuple(reason for note in self.notes if (reason := note.reason(int(row))))
         return Explanation(str(one.status[0]), _changes(one), general, reasons)
 
     def abstaining(self, mask: Array, because: str | None = None) -> "Outcome":
@@ -251,7 +251,7 @@ class Outcome:
         for name, head in predictions.heads.items():
             own = self.predictions.head(None if renamed else name)
             answers = self.codes[own.name]
-            is_positional = head.inferred and predictions.scores(name).has_distribution
+            is_positional = head.inferred and not predictions.scores(name).has_open_classes
             if own.attributes != head.attributes and set(own.attributes) == set(head.attributes):
                 answers = answers[:, [own.attributes.index(each) for each in head.attributes]]
             elif own.classes != head.classes and not is_positional:

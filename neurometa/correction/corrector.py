@@ -13,6 +13,7 @@ from neurometa.core.contracts import (
     checked_parts,
     knowledge_of,
     name_of,
+    offers,
     require_fitted,
 )
 from neurometa.core.outcome import Outcome
@@ -31,9 +32,11 @@ from neurometa.proof.certificate import Targets, certified_rows
 from neurometa.proof.comparison import Verdict
 from neurometa.proof.leaks import leak_caveat, leaking_columns
 from neurometa.proof.metrics import Metric, parse_metric
+from neurometa.proof.sign_test import Per
 from neurometa.proof.trial import HELD_OUT, Answers, Finding, Terms, Trial
+from neurometa.reasoners.scenes.live import Live
 from neurometa.support.atomic import PathLike
-from neurometa.thresholds import FalseAlarms, Threshold
+from neurometa.thresholds import Cutoff, FalseAlarms, Threshold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,8 @@ class Corrector:
         require_proof: If false, correct whatever the verdict.
         held_out: The share of the labelled rows, or of their groups, kept for the test.
         seed: Decides which those are.
+        per: "group" tests whether a group is more likely to gain than to lose, which takes far
+            fewer groups than the claim about the mean over rows.
 
     Example:
         ```python
@@ -93,6 +98,7 @@ class Corrector:
     require_proof: bool = True
     held_out: float = HELD_OUT
     seed: int = 0
+    per: Per = "row"
     fit_: Fit | None = field(default=None, init=False, repr=False)
     stale: str | None = field(default=None, init=False, repr=False)
     """Why the verdict no longer holds, once a monitor has said so."""
@@ -110,10 +116,27 @@ class Corrector:
 
     def __call__(self, predictions: Predictions) -> Outcome:
         """Correct new rows. Keeps no state, so threads and forks may share a corrector."""
+        return self._run(self.fitted.policy, predictions)
+
+    def live(self) -> Live:
+        """A stream that answers rows as they come, for a `MostProbable` with a `lag` and no cue."""
+        policy = self.fitted.policy
+        reasoner: Any = policy.reasoner
+        if not offers(reasoner, "live") or policy.trigger.cutoff != Cutoff(-np.inf):
+            raise InputError(
+                "A stream needs a `MostProbable` with a `lag`, and no cue: a cue decides for a "
+                "whole scene, once it has ended."
+            )
+        stream: Live = reasoner.live()
+        corrector = self.__copy__()
+        stream.caller = lambda step, rows: corrector._run(replace(policy, reasoner=step), rows)
+        return stream
+
+    def _run(self, policy: Policy, predictions: Predictions) -> Outcome:
         fit = self.fitted
         if self.as_fitted:
-            warnings.warn(self._unapplied, NeurometaWarning, stacklevel=2)
-        outcome = fit.policy.run(fit.schema.conform(predictions), fit.acts, source=self.__copy__())
+            warnings.warn(self._unapplied, NeurometaWarning, stacklevel=3)
+        outcome = policy.run(fit.schema.conform(predictions), fit.acts, source=self.__copy__())
         if fit.certificate:
             outcome = certified_rows(outcome, fit.certificate)
             if fit.policy.reasoner is None:
@@ -249,6 +272,7 @@ def trial_for(corrector: Corrector, predictions: Predictions, labels: Any) -> Tr
         corrector.require_proof,
         corrector.held_out,
         corrector.seed,
+        corrector.per,
     )
     cues, reasoners = _candidates(corrector)
     knowledge = knowledge_of(*reasoners, *cues, corrector.abstain_on)

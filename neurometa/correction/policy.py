@@ -94,7 +94,7 @@ class Policy:
         return checked_repair(self.reasoner, predictions, suspect)
 
     def _repaired(self, predictions: Predictions, fired: Array) -> Outcome:
-        rows = fired.nonzero()[0]
+        rows = scene_wide(fired, predictions).nonzero()[0]
         if len(rows) == len(predictions):
             return self.repair(predictions)
         outcome = assessed(self.reasoner, predictions)
@@ -106,6 +106,12 @@ def _stamped(outcome: Outcome, **fields: Any) -> Outcome:
     stamped = object.__new__(type(outcome))
     vars(stamped).update(vars(outcome), **fields)
     return stamped
+
+
+def scene_wide(values: Array, predictions: Predictions) -> Array:
+    """Each row's score, or whether it fires, as a gate sees it: a reasoner gets whole scenes."""
+    scenes = predictions.by_scene
+    return values if scenes is None else scenes.highest(values)
 
 
 def suspects(slot_scores: dict[str, Array], cut: float) -> dict[str, Array]:

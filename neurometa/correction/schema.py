@@ -58,7 +58,7 @@ def _expected(fitted: Head, predictions: Predictions) -> Head:
         return own
     if not own.inferred:
         return fitted
-    if not predictions.scores(own.name).has_distribution:
+    if predictions.scores(own.name).has_open_classes:
         # Classes that were only collected from labels may grow as new labels come.
         return fitted.including(own.classes) if fitted.inferred else fitted
     if len(own.classes) == len(fitted.classes) and own.classes != fitted.classes:

@@ -13,7 +13,7 @@ from neurometa.core.contracts import (
     name_of,
 )
 from neurometa.core.outcome import KEPT, Outcome
-from neurometa.correction.policy import Policy, Trigger, suspects
+from neurometa.correction.policy import Policy, Trigger, scene_wide, suspects
 from neurometa.cues.low_confidence import LowConfidence
 from neurometa.proof.certificate import promise
 from neurometa.proof.correctness import Marks, answer_marks, label_marks
@@ -138,13 +138,14 @@ class Search:
 
     def _gated(self, policy: Policy, scores: Array, kept: Outcome, acted: Outcome) -> _Attempt:
         """The policy at the threshold that suits the metric."""
-        scored = self._scored(scores, partial(self._metric_gains, scores, acted))
+        gate = scene_wide(scores, self.predictions) if policy.reasoner else scores
+        scored = self._scored(gate, partial(self._metric_gains, gate, acted))
         cutoff = self._cutoff(self.threshold, scored)
         attempt = self._attempt(policy, cutoff, scores, kept, acted)
         if attempt.summary.gain <= 0 and (
             self.threshold is None or isinstance(self.threshold, Gain)
         ):
-            attempt = self._attempt(policy, _widest(scores, acted), scores, kept, acted)
+            attempt = self._attempt(policy, _widest(gate, acted), scores, kept, acted)
         return attempt
 
     def _abstaining(self, cue: Cue | None, scores: Array) -> _Attempt:
@@ -184,7 +185,8 @@ class Search:
     def _attempt(
         self, policy: Policy, cutoff: Cutoff, scores: Array, kept: Outcome, acted: Outcome
     ) -> _Attempt:
-        rows = np.flatnonzero(cutoff.fires(scores, self.predictions))
+        fired = cutoff.fires(scores, self.predictions)
+        rows = np.flatnonzero(scene_wide(fired, self.predictions) if policy.reasoner else fired)
         outcome = replace(kept.patched(rows, acted[rows]), score=scores)
         gain = self._gain(outcome)
         cue, reasoner = policy.trigger.cue, policy.reasoner

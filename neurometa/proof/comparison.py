@@ -13,6 +13,7 @@ from neurometa.proof.correctness import label_marks, scored_heads
 from neurometa.proof.metrics import ClassMetric, Metric, Recall, RowMetric
 from neurometa.proof.ratios import ratio_interval
 from neurometa.proof.sample import Labelling, Sample, labelling_of, unlabelled_heads
+from neurometa.proof.sign_test import Per, SignTest, ratio_changes, require_groups
 from neurometa.proof.splits import units
 from neurometa.proof.tallies import Tally
 from neurometa.support.arrays import Array, flat
@@ -40,16 +41,28 @@ class Comparison:
     """Whether the interval is a bootstrap's, and so no finite-sample bound."""
     caveats: tuple[str, ...] = ()
     """The assumptions that these rows do not meet, and what was done about each."""
+    groups: SignTest | None = None
+    """If there is one, the verdict is its own: about the typical group, and not about the mean."""
+    unit: str = "row"
+    """What `rows`, `fixed` and `broken` count: rows, or for a metric of scenes, scenes."""
+
+    @property
+    def per(self) -> Per:
+        return "group" if self.groups else "row"
 
     @property
     def verdict(self) -> Verdict:
+        if self.groups:
+            helps, harms = self.groups.p_helps <= self.delta, self.groups.p_harms <= self.delta
+            return "helps" if helps else "harms" if harms else "unproven"
         low, high = self.interval
         return "helps" if low > 0 else "harms" if high < 0 else "unproven"
 
     def __str__(self) -> str:
         low, high = self.interval
         return (
-            f"{self.metric} {self.before:.4f} → {self.after:.4f} on {self.rows:,} rows, "
+            f"{f'for the typical group, {self.groups}; ' if self.groups else ''}"
+            f"{self.metric} {self.before:.4f} → {self.after:.4f} on {self.rows:,} {self.unit}s, "
             f"{self.fixed:,} fixed and {self.broken:,} broken; the change is "
             f"{'roughly ' if self.approximate else ''}between {low:+.4f} and {high:+.4f}"
         )
@@ -62,6 +75,7 @@ def compare(
     truth: Truth,
     delta: float,
     sample: Sample | None = None,
+    per: Per = "row",
 ) -> Comparison:
     """Compare two outcomes. Each row, or each group if there are groups, is one unit.
 
@@ -82,15 +96,23 @@ def compare(
     low, high = max(found.interval[0] - 2 * span * sample.seen, -span), found.interval[1]
     if not sample.truth.is_random:
         low, high = -span, span
+    groups = pair.of_groups(metric) if per == "group" else None
+    is_in_doubt = low <= 0 <= high and found.fixed + found.broken and not groups
     caveats = [
         sample.flaw,
         *sample.caveats,
         *labelling.caveats,
         *unlabelled_heads(before, truth, metric.head),
         *found.caveats,
-        sample.uneven_groups if low <= 0 <= high and found.fixed + found.broken else None,
+        sample.uneven_groups if is_in_doubt else None,
     ]
-    return replace(found, interval=(low, high), caveats=tuple(filter(None, caveats)))
+    found = replace(found, interval=(low, high), groups=groups, unit=metric.unit)
+    if found.verdict == "helps" and found.after < found.before:
+        caveats.append(
+            f"The typical group gains, but over all the {metric.unit}s {metric} fell from "
+            f"{found.before:.4f} to {found.after:.4f}: the losses are fewer, but larger."
+        )
+    return replace(found, caveats=tuple(filter(None, caveats)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +158,28 @@ class _Pair:
             approximate=True,
             caveats=self._never_seen(metric, old, new),
         )
+
+    def of_groups(self, metric: Metric) -> SignTest:
+        """Each group's own score, after against before. A group with no true label is left out."""
+        require_groups(self.before.predictions)
+        unit, counts = (
+            units(len(self.before), self.before.predictions.groups),
+            self.labelling.counts,
+        )
+        pair = self.before, self.after
+        if isinstance(metric, Recall):
+            metric = ClassMetric("recall", metric.head, metric.label)
+        if isinstance(metric, ClassMetric):
+            changes = ratio_changes(metric, unit, *(metric.tally(o, self.truth) for o in pair))
+        else:
+            (old, weights), (new, _) = (metric.rows(each, self.truth) for each in pair)
+            changes = np.bincount(unit, np.where(counts, (new - old) * weights, 0))
+        changes, is_doubted = changes.round(9), np.zeros(len(changes), dtype=bool)
+        if self.labelling.is_biased:
+            is_doubted = np.bincount(unit, self._changed(metric) & ~counts) > 0
+        is_tested = (np.bincount(unit, counts) > 0) | is_doubted
+        is_doubted |= not self.sample.truth.is_random
+        return SignTest.of(changes[is_tested], is_doubted[is_tested], self.sample.seen)
 
     def _interval(self, metric: RowMetric, differences: Array, weights: Array) -> Interval:
         largest = self.sample.largest_group

@@ -5,10 +5,9 @@ A `RowMetric` is a weighted mean of per-row scores, and so has a finite-sample b
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -16,43 +15,12 @@ from neurometa.core.outcome import GENERALISED, Outcome
 from neurometa.core.truth import Truth
 from neurometa.errors import InputError, suggest
 from neurometa.proof.correctness import answer_marks, label_marks, scored_heads
+from neurometa.proof.row_metric import RowMetric as RowMetric
+from neurometa.proof.row_metric import RowScores as RowScores
+from neurometa.proof.row_metric import spelt
+from neurometa.proof.scene_metrics import SCENE_METRICS
 from neurometa.proof.tallies import Tally, class_scores, mean_of_defined
 from neurometa.support.arrays import Array, flat
-
-
-class RowScores(NamedTuple):
-    """A score and a weight for each row. The weights depend on the truth alone."""
-
-    values: Array
-    weights: Array
-
-    @property
-    def mean(self) -> float:
-        total = self.weights.sum()
-        return float(self.values @ self.weights / total) if total else float("nan")
-
-
-class RowMetric(ABC):
-    head: str | None
-    sees_status: ClassVar[bool] = False
-    """Whether abstaining or backing off can change the score."""
-    needs_every_slot: ClassVar[bool] = False
-    """Whether a row is scored as a whole, so that a partly labelled one cannot be."""
-
-    @property
-    def span(self) -> float:
-        """The most that one row's score can differ between two outcomes."""
-        return 1.0
-
-    def is_all_or_nothing(self, weights: Array) -> bool:
-        """Whether rows of these weights count alike, and can only score 0 or 1."""
-        return False
-
-    @abstractmethod
-    def rows(self, outcome: Outcome, truth: Truth) -> RowScores: ...
-
-    def value(self, outcome: Outcome, truth: Truth) -> float:
-        return self.rows(outcome, truth).mean
 
 
 @dataclass(frozen=True)
@@ -70,7 +38,7 @@ class Exact(RowMetric):
         return RowScores(right.astype(float), known.astype(float))
 
     def __str__(self) -> str:
-        return _spelt("exact", self.head)
+        return spelt("exact", self.head)
 
 
 @dataclass(frozen=True)
@@ -88,7 +56,7 @@ class Accuracy(RowMetric):
         return RowScores(right.sum(axis=1) / np.maximum(slots, 1), slots)
 
     def __str__(self) -> str:
-        return _spelt("accuracy", self.head)
+        return spelt("accuracy", self.head)
 
 
 @dataclass(frozen=True)
@@ -106,7 +74,7 @@ class Recall(RowMetric):
         return RowScores(tally.hits @ worth / np.where(weights > 0, weights, 1), weights)
 
     def __str__(self) -> str:
-        return _spelt("recall", self.head, self.label)
+        return spelt("recall", self.head, self.label)
 
 
 @dataclass(frozen=True)
@@ -144,7 +112,7 @@ class Costs(RowMetric):
         return RowScores(-np.where(outcome.accepted, cost, self.abstain), known.astype(float))
 
     def __str__(self) -> str:
-        return _spelt("−cost", self.head)
+        return spelt("−cost", self.head)
 
     @property
     def _prices(self) -> list[float]:
@@ -185,6 +153,7 @@ class ClassMetric:
     head: str | None = None
     label: str | None = None
     sees_status: ClassVar[bool] = True
+    unit: ClassVar[str] = "row"
 
     def tally(self, outcome: Outcome, truth: Truth) -> Tally:
         return Tally.of(outcome, truth, self.head).only(self.label)
@@ -201,12 +170,12 @@ class ClassMetric:
         return float(self.of_counts(*self.tally(outcome, truth).totals()))
 
     def __str__(self) -> str:
-        return _spelt(self.kind, self.head, self.label)
+        return spelt(self.kind, self.head, self.label)
 
 
 Metric: TypeAlias = RowMetric | ClassMetric
 
-_NAMES = ("exact", "accuracy", "precision", "recall", "f1")
+_NAMES = ("exact", "accuracy", "precision", "recall", "f1", *SCENE_METRICS)
 
 
 def parse_metric(metric: str | Metric) -> Metric:
@@ -218,12 +187,10 @@ def parse_metric(metric: str | Metric) -> Metric:
     head = head or None
     if name not in _NAMES:
         raise InputError(f"Unknown metric {name!r}. {suggest(name, _NAMES)}")
-    if name in ("exact", "accuracy"):
+    if name in SCENE_METRICS and label is None:
+        return SCENE_METRICS[name](head)
+    if name in (*SCENE_METRICS, "exact", "accuracy"):
         if label is not None:
             raise InputError(f"The metric `{name}` takes no class: use precision, recall or f1.")
         return Exact(head) if name == "exact" else Accuracy(head)
     return Recall(head, label) if name == "recall" else ClassMetric(name, head, label)
-
-
-def _spelt(name: str, head: str | None, label: str | None = None) -> str:
-    return name + (f":{head}" if head else "") + (f"={label}" if label else "")

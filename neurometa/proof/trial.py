@@ -6,7 +6,7 @@ number of things that were tried costs nothing of `delta`.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.outcome import Outcome
@@ -19,6 +19,7 @@ from neurometa.proof.folds import Folds
 from neurometa.proof.metrics import Metric
 from neurometa.proof.ranking import RankedBy, Ranking, ranking_of
 from neurometa.proof.sample import Sample
+from neurometa.proof.sign_test import Per, require_groups
 from neurometa.proof.splits import split
 
 HELD_OUT = 0.6
@@ -34,8 +35,11 @@ class Terms:
     require_proof: bool = True
     held_out: float = HELD_OUT
     seed: int = 0
+    per: Per = "row"
 
     def __post_init__(self) -> None:
+        if self.per not in get_args(Per):
+            raise InputError(f"`per` must be 'row' or 'group', not {self.per!r}.")
         require_probability("delta", self.delta)
         require_probability("held_out", self.held_out)
         if isinstance(self.min_precision, Mapping):
@@ -121,6 +125,8 @@ class Trial:
         fitted_on: Iterable[Fingerprint] = (),
     ) -> None:
         self.predictions, self.truth, self.terms = predictions, truth, terms
+        if terms.per == "group":
+            require_groups(predictions)
         self.targets = terms.targets(predictions)
         self.tuning_rows, self.held_out_rows = split(
             len(predictions), predictions.groups, terms.held_out, terms.seed
@@ -150,8 +156,9 @@ class Trial:
         return replace(finding, certificate=self.certify(claims, finding.acts)[1])
 
     def compare(self, baseline: Answers, rival: Answers) -> Comparison:
-        metric, truth, delta = self.terms.metric, self.held_out_truth, self.terms.delta
-        return compare(metric, baseline.held_out, rival.held_out, truth, delta, self.sample)
+        terms, outcomes = self.terms, (baseline.held_out, rival.held_out)
+        truth = self.held_out_truth
+        return compare(terms.metric, *outcomes, truth, terms.delta, self.sample, terms.per)
 
     def judge(self, comparison: Comparison, is_judged: bool) -> Finding:
         """The finding, as yet with no certificate."""

@@ -138,6 +138,10 @@ class _Suite(ABC):
             raise AssertionError(message) from next(iter(failures.values()))
 
     def batch(self) -> None:
+        if scenes := self.rows.by_scene:
+            self.same_for(np.flatnonzero(scenes.numbers == 0), "when its scene comes alone")
+            self.same_for(np.flatnonzero(scenes.numbers % 2 == 0), "when other scenes are left out")
+            return
         ranked = np.argsort(flat(next(iter(self.usual.values())))[:, 0])
         for row in ranked[np.linspace(0, len(ranked) - 1, 5, dtype=int)]:
             self.same_for([row], "when it comes alone")
@@ -145,7 +149,11 @@ class _Suite(ABC):
         self.same_for(range(len(self.rows) // 2), "when half of the batch is left out")
 
     def order(self) -> None:
-        self.same_for(np.random.default_rng(0).permutation(len(self.rows)), "in another order")
+        rows = np.random.default_rng(0).permutation(len(self.rows))
+        if scenes := self.rows.by_scene:
+            # The scenes are interleaved, and each keeps its own order.
+            rows[np.argsort(scenes.numbers[rows], kind="stable")] = scenes.sequence
+        self.same_for(rows, "in another order")
 
     def state(self) -> None:
         part = self.fresh(self.fitting)

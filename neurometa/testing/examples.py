@@ -16,6 +16,7 @@ from neurometa.support.arrays import Array, read_only
 _CLASSES = 5
 _WIDTH = 8
 _WRONG_ROWS = 0.25
+_SCENE_ROWS = 4
 
 
 def example(
@@ -43,11 +44,12 @@ def example(
         if each.kind == "given"
     }
     true = {each.name: _drawn(each, rows, rng) for each in scored}
+    scenes = np.arange(rows) // _SCENE_ROWS if knowledge and knowledge.scene_rules else None
     if knowledge is not None and knowledge.rules:
         from neurometa.reasoners.most_probable import MostProbable
 
         nearest = {each.name: _logits(each, true[each.name], 2.0, rng) for each in scored}
-        loose = Predictions.from_logits(nearest, knowledge=knowledge, given=given)
+        loose = Predictions.from_logits(nearest, knowledge=knowledge, given=given, scenes=scenes)
         true = dict(MostProbable(knowledge).repair(loose).codes)
 
     error_rate = 1 - (1 - _WRONG_ROWS) ** (1 / sum(each.size for each in scored))
@@ -65,7 +67,7 @@ def example(
     by_row = sum(each.reshape(rows, -1, _WIDTH).mean(axis=1) for each in embeddings.values())
     own = {each.name: embeddings[each.name] for each in scored if each.shape}
     predictions = Predictions.from_logits(
-        logits, knowledge=knowledge, given=given, embeddings={None: by_row, **own}
+        logits, knowledge=knowledge, given=given, scenes=scenes, embeddings={None: by_row, **own}
     )
     return predictions, {each.name: each.values[true[each.name]] for each in scored}
 

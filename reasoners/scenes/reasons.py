@@ -10,6 +10,7 @@ from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT, TIMEOUT, Outcome
 from neurometa.core.scenes import scene_name
 from neurometa.core.violations import broken_rules
 from neurometa.knowledge.heads import UNDECLARED
+from neurometa.knowledge.scenes.clauses import Clause
 from neurometa.reasoners.engines.chunk import Solver
 
 _MOST_NEIGHBOURS = 3
@@ -57,13 +58,12 @@ def _neighbours(scene: Outcome, place: int) -> list[Neighbour]:
     codes = assignment_of(scene.predictions, grounding, scene.codes)
     codes[place] = assignment_of(scene.predictions, grounding)[place]
     pairs = pairs_of(grounding, codes, np.array([0, len(codes)]))
-    clashes = dict.fromkeys(
-        (other, clause)
-        for clause in rules.clauses(rules.hard + rules.soft)
-        for other in clause.rivals(pairs, place)
-    )
+    clashes: dict[int, Clause] = {}
+    for clause in rules.clauses(rules.hard + rules.soft):
+        for other in clause.rivals(pairs, place):
+            clashes.setdefault(other, clause)
     found = []
-    for other, clause in list(clashes)[:_MOST_NEIGHBOURS]:
+    for other, clause in list(clashes.items())[:_MOST_NEIGHBOURS]:
         labels = {layout.name(s): layout.owners[s].classes[codes[other, s]] for s in clause.slots}
         found.append(Neighbour(other, clause.rule, labels))
     return found

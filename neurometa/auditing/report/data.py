@@ -35,6 +35,7 @@ def figures(audit: Findings) -> dict[str, Any]:
         "summary": overview.headline(audit),
         "verdict": audit.verdict,
         **asdict(audit.comparison),
+        "per": audit.comparison.per,
         "before": audit.before,
         "after": audit.after,
         "warnings": overview.warnings(audit),

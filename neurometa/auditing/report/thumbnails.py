@@ -2,16 +2,40 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError
 from neurometa.support.arrays import Array, to_numpy
+from neurometa.support.rows import LazyRows
 
 _LARGEST = (480, 96)
 _CHANNELS = (1, 3, 4)
+
+
+def images_by_row(images: Any, predictions: Predictions) -> Any:
+    """The images as passed, or if there is one for each scene of boxes, each row's among them."""
+    rows, ids = len(predictions), predictions.scenes
+    is_sized, is_mapping = hasattr(images, "__len__"), isinstance(images, Mapping)
+    has_boxes = ids is not None and "boxes" in predictions.context
+    if images is None or (is_sized and len(images) == rows and not (is_mapping and has_boxes)):
+        return images
+    if ids is None or not (is_sized and has_boxes):
+        raise InputError(f"`images` must hold one image for each of the {rows:,} rows.")
+    places = images if is_mapping else range(len(images))
+    names, numbers = np.unique(ids, return_inverse=True)
+    for name in (name for name in names.tolist() if name not in places):
+        raise InputError(
+            f"`images` has none for scene {name!r}. Pass one for each row, or a list or mapping "
+            "in which to look up each scene's id."
+        )
+    if is_mapping:
+        return LazyRows([images[name] for name in names.tolist()], numbers)
+    return LazyRows(images, ids)
 
 
 def thumbnail(images: Any, row: int) -> str | None:
