@@ -13,6 +13,7 @@ from neurometa.support.arrays import Array
 
 FEW = 12
 """Marginals take a state for each subset, of the classes or of the rows: one must be this few."""
+_MOST_BOUNDED = 512
 
 
 class ByAssignment(Decoder):
@@ -33,7 +34,7 @@ class ByAssignment(Decoder):
     def best(self, weights: Array, prices: Prices) -> Decoded:
         from scipy.optimize import linear_sum_assignment
 
-        by_term, price = self._by_term(weights, np.maximum), self._price(prices)
+        by_term, price = self._by_term(weights, np.maximum), self._sole_price(prices)
         terms, is_solved = by_term.argmax(axis=1), np.ones(len(self.starts) - 1, dtype=bool)
         for scene, (start, stop) in enumerate(pairwise(self.starts)):
             table = _with_private_columns(by_term[start:stop])
@@ -54,14 +55,18 @@ class ByAssignment(Decoder):
         totals, shares = np.full(len(sizes), np.nan), np.full(by_term.shape, np.nan)
         for scene in np.flatnonzero(sizes <= FEW):
             rows = slice(*self.starts[scene : scene + 2])
-            totals[scene], shares[rows] = _posterior(by_term[rows], self._price(prices))
+            totals[scene], shares[rows] = _posterior(by_term[rows], self._sole_price(prices))
         within = weights - np.nan_to_num(by_term, neginf=0)[:, self._terms]
         return totals, shares[:, self._terms] * np.exp(within)
 
-    def _price(self, prices: Prices) -> float:
-        if not self._clause.is_soft:
-            return np.inf
-        return prices[self._clause.rule] if prices else 0.0
+    def least_shares(self, weights: Array, symbols: Array) -> Array:
+        by_term, terms = self._by_term(weights, np.logaddexp), self._terms[symbols]
+        least = np.zeros(len(symbols))
+        for start, stop in () if self._clause.is_soft else pairwise(self.starts):
+            least[start:stop] = _least_shares(by_term[start:stop], terms[start:stop])
+        rows = np.arange(len(symbols))
+        within = weights[rows, symbols] - np.nan_to_num(by_term[rows, terms], neginf=0)
+        return np.asarray(least * np.exp(within))
 
     def _by_term(self, weights: Array, join: np.ufunc) -> Array:
         columns = [join.reduce(weights[:, each], 1, initial=-np.inf) for each in self._members]
@@ -72,6 +77,31 @@ def _with_private_columns(by_term: Array) -> Array:
     """A column for each listed class, then one for each row's way out of the list."""
     private = np.where(np.eye(len(by_term), dtype=bool), by_term[:, 0], -np.inf)
     return np.hstack([by_term[:, 1:], private])
+
+
+def _least_shares(by_term: Array, terms: Array) -> Array | float:
+    """A lower bound on the marginals of one scene's assignment, or 0.
+
+    In any other assignment, a row that moved is on one chain of rows that each take the next one's
+    class. The chain is a cycle, or ends at a free class, and undoing it puts the row back. So the
+    odds that the row moved are at most the total weight of such chains, and so of all walks that
+    are no longer than the scene, which a few matrix products give.
+    """
+    rows = np.arange(len(terms))
+    own, is_listed = by_term[rows, terms], terms > 0
+    is_valid = np.isfinite(own).all() and len(set(terms[is_listed])) == is_listed.sum()
+    if not is_valid or len(rows) > _MOST_BOUNDED:
+        return 0.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        odds = np.exp(by_term - own[:, None])
+        odds[rows, terms] = 0
+        steps, walks = odds[:, terms] * is_listed, np.eye(len(rows))
+        odds[:, terms[is_listed]] = 0
+        for _ in range(len(rows).bit_length()):
+            walks, steps = walks + walks @ steps, steps @ steps
+        return np.nan_to_num(
+            1 / (walks.diagonal() + walks.sum(axis=0) * (walks @ odds.sum(axis=1)))
+        )
 
 
 def _posterior(by_term: Array, price: float) -> tuple[float, Array]:

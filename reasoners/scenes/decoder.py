@@ -43,6 +43,15 @@ class Decoder(ABC):
     def log_totals(self, weights: Array, prices: Prices) -> Array:
         return self.posterior(weights, prices)[0]
 
+    def least_shares(self, weights: Array, symbols: Array) -> Array:
+        """A lower bound on the marginal of each row's symbol, for where `posterior` has none."""
+        return np.zeros(len(symbols))
+
+    def _sole_price(self, prices: Prices) -> float:
+        """What it costs to break a link of one clause."""
+        [clause] = self.link.clauses
+        return np.inf if not clause.is_soft else float(prices[clause.rule]) if prices else 0.0
+
 
 class ByTrellis(Decoder):
     """Viterbi and forward–backward, in time proportional to rows × transitions."""

@@ -20,6 +20,7 @@ from neurometa.reasoners.engines.batch import Batch
 from neurometa.reasoners.scenes.assignment import ByAssignment
 from neurometa.reasoners.scenes.decoder import ByTrellis, Decoded, Decoder, Prices
 from neurometa.reasoners.scenes.flows import ByFlows
+from neurometa.reasoners.scenes.steady import BySteadiness
 from neurometa.support.arrays import Array
 
 MAX_BOUND_SYMBOLS = 4096
@@ -79,6 +80,8 @@ def too_many_states(link: Link, pairs: Pairs) -> LimitError:
 def _decoder(link: Link, pairs: Pairs, time_limit: float) -> Decoder:
     if ByAssignment.suits(link):
         return ByAssignment(link, pairs)
+    if BySteadiness.suits(link):
+        return BySteadiness(link, pairs)
     try:
         return ByTrellis(link, pairs)
     except TooManyStatesError:
@@ -152,7 +155,7 @@ class Chained(Tie):
         return np.asarray(self._posterior[1][np.arange(len(codes)), self.link.symbol_of(codes)])
 
     def least_belief(self, codes: Array, log_charges: Array) -> Array:
-        """The scene's whole labelling, against all labellings whether they obey or not."""
+        """The decoder's bound, or the scene's whole labelling against all, obedient or not."""
         belief, weights = self.belief(codes), self._summed
         if not np.isnan(belief).any():
             return belief
@@ -160,7 +163,10 @@ class Chained(Tie):
         with np.errstate(invalid="ignore"):
             shares = chosen - np.logaddexp.reduce(weights, axis=1)
         whole = np.add.reduceat(shares, self.pairs.starts[:-1]) + log_charges
-        return np.where(np.isnan(belief), np.exp(whole)[self.pairs.scene], belief)
+        alone = self._decoder.least_shares(self._known(weights)[0], self.link.symbol_of(codes))
+        return np.where(
+            np.isnan(belief), np.maximum(np.exp(whole)[self.pairs.scene], alone), belief
+        )
 
     def write_marginals(self, marginals: Array) -> None:
         shares, layout = self._posterior[1], self.batch.layout

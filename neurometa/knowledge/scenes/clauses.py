@@ -54,6 +54,8 @@ class Clause:
     layout: Layout
     skips_first: bool = False
     is_soft: bool = False
+    is_steady: bool = False
+    """Whether it says just that a head equals its `previous`."""
 
     @cached_property
     def aggregates(self) -> list[Aggregate]:

@@ -1,5 +1,6 @@
 """A knowledge's rules across rows, applied to heads whose classes are all known."""
 
+import ast
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
@@ -35,7 +36,9 @@ class SceneRules:
             reader = SceneInterpreter(source, scope, functions_for(knowledge), layout)
             whole, is_soft = reader.run(), rule.weight is not None
             self._clauses[rule.name] = [
-                Clause(rule.name, each, layout, reader.skips_first, is_soft)
+                Clause(
+                    rule.name, each, layout, reader.skips_first, is_soft, _is_steady(source.tree)
+                )
                 for each in ([whole] if is_soft else algebra.conjuncts(whole))
             ]
             for clause in self._clauses[rule.name]:
@@ -69,6 +72,13 @@ class SceneRules:
             groups.append((reach, members))
         bound = {slot for component in components for slot in component.slots.tolist()}
         return [Link(members, self.layout, sorted(reach & bound)) for reach, members in groups]
+
+
+def _is_steady(tree: ast.expr) -> bool:
+    if not isinstance(tree, ast.Compare) or [type(each) for each in tree.ops] != [ast.Eq]:
+        return False
+    head, other = sorted(map(ast.unparse, [tree.left, *tree.comparators]), key=len)
+    return other == f"previous({head})"
 
 
 def _require_usable(clause: Clause, rule: Rule, is_closed: bool) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 import neurometa as nm
 from neurometa.knowledge.scenes import links
-from neurometa.reasoners.scenes import assignment
+from neurometa.reasoners.scenes import assignment, steady
 
 HEADS = {
     "x": {"classes": [0, 1, 2]},
@@ -157,13 +157,34 @@ def test_the_integer_program_finds_the_same_answers(seed, monkeypatch):
     check(seed, has_posterior=False)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_assignment_engine_is_exact(seed, monkeypatch):
-    monkeypatch.setattr(assignment.ByAssignment, "suits", lambda link: len(link.clauses) == 1)
-    few = {
-        text: RULES[text]
-        for text in (["distinct(x)", "distinct(x, [1, 2])"][seed % 2], *list(RULES)[-2:])
-    }
+def keep_only(across, monkeypatch):
+    few = {text: RULES[text] for text in (across, *list(RULES)[-2:])}
     monkeypatch.setitem(globals(), "RULES", few)
-    monkeypatch.setitem(globals(), "ACROSS", list(few)[:1])
+    monkeypatch.setitem(globals(), "ACROSS", [across])
+
+
+@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("few_rows", [0, 4])
+def test_the_assignment_engine_is_exact_and_its_bound_sound(seed, few_rows, monkeypatch):
+    monkeypatch.setattr(assignment.ByAssignment, "suits", lambda link: len(link.clauses) == 1)
+    monkeypatch.setattr(assignment, "FEW", few_rows)
+    keep_only(["distinct(x)", "distinct(x, [1, 2])"][seed % 2], monkeypatch)
+    check(seed, has_posterior=bool(few_rows))
+
+
+def test_a_clear_row_among_many_distinct_ones_has_a_high_bound():
+    logits = 9 * np.eye(40)
+    logits[:2, :2] = [[9, 8], [9, 7]]
+    rows = nm.Predictions.from_logits({"x": logits}, scenes=np.zeros(40, int))
+    outcome = nm.reasoners.MostProbable(nm.Knowledge(rules={"r": "distinct(x)"})).repair(rows)
+    assert outcome.confidence_bound[2:].min() > 0.99
+    assert (outcome.confidence_bound[:2] > 0.6).all()
+    assert (outcome.confidence_bound[:2] < 1 / (1 + np.exp(-1))).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_engine_for_one_price_of_change_is_exact(seed, monkeypatch):
+    monkeypatch.setattr(steady, "FEW", 0)
+    monkeypatch.setattr(links.Link, "trellis", None)
+    keep_only("x == previous(x)", monkeypatch)
     check(seed)
