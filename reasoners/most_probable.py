@@ -14,8 +14,8 @@ from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Knowledge
-from neurometa.reasoners.engines.chunk import Solved, Solver
-from neurometa.reasoners.engines.ranking import Engine, diagram_for
+from neurometa.reasoners.engines.chunk import Solved, Solver, needs_no_solver
+from neurometa.reasoners.engines.ranking import Engine
 from neurometa.reasoners.engines.reasons import reason_for
 from neurometa.reasoners.scenes.live import Live
 from neurometa.reasoners.scenes.solver import SceneSolver
@@ -29,6 +29,7 @@ from neurometa.support.jobs import run_jobs
 
 # Rows that share one incremental solver. Fixed, so that results do not depend on `n_jobs`.
 _SOLVER_ROWS = 128
+_NO_SCORE = np.array([np.nan])
 
 
 @remembers_rows
@@ -236,7 +237,7 @@ class MostProbable:
                 predictions,
                 **solved._asdict(),
                 fired=np.zeros(rows, dtype=bool),
-                score=np.full(rows, np.nan),
+                score=_NO_SCORE.repeat(rows),
                 hierarchy=self.knowledge.hierarchy,
                 notes=(Note(np.arange(rows), partial(because, solved.status_codes)),)
                 if because
@@ -247,9 +248,7 @@ class MostProbable:
 
     def _spans(self, predictions: Predictions) -> list[slice]:
         grounding = grounding_of(predictions)
-        if all(
-            diagram_for(component, (), self.engine) for component in grounding.repair_components
-        ):
+        if all(needs_no_solver(each, self.engine) for each in grounding.repair_components):
             return list(chunks(len(predictions), grounding.layout.width))
         return list(chunks(len(predictions), 1, _SOLVER_ROWS))
 

@@ -153,11 +153,13 @@ def require_fitted(part: object, attribute: str) -> None:
 
 def unmet_need(part: object, predictions: Predictions) -> str | None:
     """The first of the part's `needs` that the predictions lack. A part's `head` narrows them."""
+    if not (needs := needs_of(part)) and not predictions.text_heads:
+        return None
     head, reads_text = head_of(part), getattr(part, "reads_text", False)
     if predictions.text_heads and not reads_text and _is_built_in(part):
         for name in (name for name in predictions.text_heads if head in (None, name)):
             return f"fixed classes in place of the text head {name!r}"
-    if not (needs := needs_of(part)):
+    if not needs:
         return None
     scores = [predictions.scores(name) for name in ([head] if head else predictions.heads)]
     if reads_text:

@@ -94,6 +94,9 @@ def assignment_of(
 ) -> Array:
     """The given values, with the model's labels or else with `codes`. All others are unknown."""
     layout = grounding.layout
+    if codes is None and len(layout.heads) == 1 and layout.is_all_scored:
+        own = predictions.codes(grounding.heads[0].name)
+        return own.reshape(len(own), len(layout.owners)).astype(np.int32, order="C")
     assignment = np.empty((len(predictions), len(layout.owners)), dtype=np.int32)
     assignment.fill(MISSING)
     for head in grounding.heads:
@@ -153,7 +156,7 @@ def probs_of(predictions: Predictions, grounding: Grounding, assignment: Array) 
         if head.kind == "scored":
             predictions.scores(name).write_probs(probs, columns.start)
         else:
-            probs[:, columns] = np.exp(_log_weights(predictions, grounding, assignment, name))
+            probs[:, columns] = _is_possible(grounding, assignment, name)
     return probs
 
 
@@ -163,5 +166,10 @@ def _log_weights(
     head = grounding.layout.heads[name]
     if head.kind == "scored" and name != SOFT:
         return flat(predictions.scores(name).log_probs())
+    return np.where(_is_possible(grounding, assignment, name), 0.0, -np.inf)
+
+
+def _is_possible(grounding: Grounding, assignment: Array, name: str) -> Array:
+    """For the columns of a head with no scores: the class of a known slot, and all of any other."""
     known = assignment[:, grounding.layout.slots[name], None]
-    return flat(np.where((known < 0) | (known == np.arange(len(head.classes))), 0.0, -np.inf))
+    return flat((known < 0) | (known == np.arange(len(grounding.layout.heads[name].classes))))

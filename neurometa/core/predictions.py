@@ -25,6 +25,8 @@ from neurometa.support.atomic import PathLike
 from neurometa.support.rows import FrozenMap, LazyRows
 
 _BY_ROW = ("groups", "scenes", "order", "ids", "model_id")
+_OF_HEADS = frozenset({"knowledge", "classes", "given"})
+_NO_EXTRAS: dict[str, Any] = {"context": FrozenMap({})}
 
 
 class Options(TypedDict, total=False):
@@ -75,12 +77,12 @@ class Predictions:
 
     def __post_init__(self) -> None:
         scored = FrozenMap({name: scores.head for name, scores in self._scores.items()})
-        others = {name: given.head for name, given in self._given.items()}
+        others = {name: given.head for name, given in self._given.items()} if self._given else {}
         for head in self.knowledge.heads.values() if self.knowledge else ():
             if head.kind == "hidden":
                 others[head.name] = head
-        object.__setattr__(self, "heads", scored)
-        object.__setattr__(self, "all_heads", FrozenMap({**scored, **others}) if others else scored)
+        every = FrozenMap(dict(scored.items()) | others) if others else scored
+        vars(self).update(heads=scored, all_heads=every)
 
     @classmethod
     def from_logits(cls, logits: Any, **options: Unpack[Options]) -> "Predictions":
@@ -376,29 +378,32 @@ def assemble(
         head = declare(name, "scored", KINDS[form].slot_shape(array))
         scores[name] = KINDS[form].of(head, array, confidence)
     counts = {name: len(each.codes) for name, each in scores.items()}
-    if len(set(counts.values())) > 1:
+    if (rows := max(counts.values())) != min(counts.values()):
         raise InputError(f"The heads differ in their number of rows: {counts}.")
-    rows = max(counts.values())
-    facts = {name: to_numpy(data, f"the given head {name!r}") for name, data in given.items()}
-    known = {
-        name: Given.of(declare(name, "given", array.shape[1:]), array, rows)
-        for name, array in facts.items()
-    }
-    present = {name: each.head for name, each in (scores | known).items()}
+    known = {}
+    for name, data in given.items():
+        array = to_numpy(data, f"the given head {name!r}")
+        known[name] = Given.of(declare(name, "given", array.shape[1:]), array, rows)
     # Heads that are already as the knowledge declares them need no conforming.
-    conforms = all(present.get(n) is head or head.kind == "hidden" for n, head in wanted.items())
-    groups = checked_column(options.get("groups"), "groups", rows)
-    predictions = Predictions(
-        scores,
-        known,
-        checked_embeddings(options.get("embeddings"), scores, rows),
-        knowledge if conforms else None,
-        ids=checked_column(options.get("ids"), "ids", rows),
-        model_id=options.get("model_id"),
-        context=FrozenMap(_context(options.get("context") or {}, rows)),
-        **checked_scenes(options.get("scenes"), options.get("order"), groups, rows),
-    )
+    conforms = True
+    for name, head in wanted.items():
+        own = known.get(name) or scores.get(name)
+        conforms &= head.kind == "hidden" or (own is not None and own.head is head)
+    extras = _NO_EXTRAS if options.keys() <= _OF_HEADS else _extras(options, scores, rows)
+    predictions = Predictions(scores, known, knowledge=knowledge if conforms else None, **extras)
     return predictions.with_knowledge(knowledge)
+
+
+def _extras(options: Options, scores: Mapping[str, Scores], rows: int) -> dict[str, Any]:
+    """The fields that say more of the rows than their scores and given values."""
+    groups = checked_column(options.get("groups"), "groups", rows)
+    return {
+        "_embeddings": checked_embeddings(options.get("embeddings"), scores, rows),
+        "ids": checked_column(options.get("ids"), "ids", rows),
+        "model_id": options.get("model_id"),
+        "context": FrozenMap(_context(options.get("context") or {}, rows)),
+        **checked_scenes(options.get("scenes"), options.get("order"), groups, rows),
+    }
 
 
 def truth_of(predictions: Predictions, labels: Any) -> Truth:

@@ -70,7 +70,7 @@ def violation_counts(predictions: Predictions) -> Array:
         bare = predictions.bare()
         parts = [_counts(grounding, assignment_of(bare[span], grounding)) for span in spans]
         counts = np.concatenate(parts)
-    for faults in scene_faults(predictions).values():
+    for faults in scene_faults(predictions).values() if grounding.knowledge.scene_rules else ():
         counts += faults
     return counts
 
@@ -117,11 +117,9 @@ def conflict(grounding: Grounding, assignment: Array, doubt: Array, seconds: flo
 
 
 def _counts(grounding: Grounding, assignment: Array) -> Array:
+    if grounding.layout.is_all_scored or assignment.min() >= 0:
+        return grounding.checks.broken(assignment)
     counts = np.zeros(len(assignment))
-    if grounding.layout.is_all_scored:
-        for condition in grounding.conditions.values():
-            counts += np.logical_not(condition.evaluate(assignment))
-        return counts
     for name, condition in grounding.conditions.items():
         if not grounding.layout.is_hidden[list(condition.slots)].any():
             counts += ~grounding.holds([name], assignment)

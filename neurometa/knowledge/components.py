@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from neurometa.knowledge.solvers.clauses import Clauses
 from neurometa.knowledge.solvers.deadlines import OutOfTimeError
 from neurometa.knowledge.solvers.oracle import Oracle, Refusal
 from neurometa.support.arrays import Array, Rows, chunks
+
+if TYPE_CHECKING:
+    from neurometa.knowledge.checks import Checks
 
 CHECK_SECONDS = 1.0
 _BRIEF_SECONDS = 0.5
@@ -77,6 +81,10 @@ class Component:
         ]
 
     @cached_property
+    def checks(self) -> "Checks":
+        return checks_of(self.conditions)
+
+    @cached_property
     def clauses(self) -> Clauses:
         return Clauses(self.conditions, self.slots.tolist(), self.layout, keep_linear=False)
 
@@ -109,10 +117,10 @@ class Component:
         """
         is_unknown = assignment[:, self.slots] < 0
         if not is_unknown.any():
-            return np.asarray(self.condition.evaluate(assignment) != 0)
+            return np.asarray(self.checks.broken(assignment) == 0)
         result = np.empty(len(assignment), dtype=bool)
         is_open = is_unknown.any(axis=1)
-        result[~is_open] = self.condition.evaluate(assignment[~is_open]) != 0
+        result[~is_open] = self.checks.broken(assignment[~is_open]) == 0
         rows = np.flatnonzero(is_open)
         unique = unique and bool(len(self.unique))
         if unique:
@@ -176,6 +184,13 @@ class Component:
             return Diagram(project(paths, unique, space, unique=True), self.layout)
         except TooLargeError:
             return None
+
+
+def checks_of(conditions: Sequence[Expr]) -> "Checks":
+    """It imports numba, so it waits until rows are checked."""
+    from neurometa.knowledge.checks import Checks
+
+    return Checks(conditions)
 
 
 def independent_components(rules: Iterable[tuple[str, Expr]], layout: Layout) -> list[Component]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurometa.errors import ContradictionError, NeurometaError, RuleError
 from neurometa.knowledge import algebra
-from neurometa.knowledge.components import Component, independent_components
+from neurometa.knowledge.components import Component, checks_of, independent_components
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 from neurometa.knowledge.layout import Layout
@@ -123,11 +123,11 @@ class Grounding:
     @cached_property
     def checks(self) -> "Checks":
         """Counts the rules that rows break, where no slot is unknown."""
-        return _checks(list(self.conditions.values()))
+        return checks_of(list(self.conditions.values()))
 
     @cached_property
     def _repair_checks(self) -> "Checks":
-        return _checks([each for part in self.repair_components for each in part.conditions])
+        return checks_of([each for part in self.repair_components for each in part.conditions])
 
     def _waived(self, name: str, condition: Expr) -> Expr:
         """The condition, for the rows that have every unbounded head that its rule names."""
@@ -183,12 +183,6 @@ class Grounding:
             raise ContradictionError(
                 f"The rules {guilty} contradict each other: no labelling obeys them all."
             )
-
-
-def _checks(conditions: list[Expr]) -> "Checks":
-    from neurometa.knowledge.checks import Checks
-
-    return Checks(conditions)
 
 
 ground = lru_cache(maxsize=64)(Grounding)

@@ -79,6 +79,8 @@ def as_rows(rows: Any, count: int) -> Rows:
 def chunks(rows: int, cells_per_row: int, cells: int = _CHUNK_CELLS) -> Iterator[slice]:
     """Slices that cover the rows, each small enough that temporaries stay in the cache."""
     step = max(1, cells // max(1, cells_per_row))
+    if 0 < rows <= step:
+        return iter([slice(0, rows)])
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

@@ -8,10 +8,12 @@ import numpy as np
 from neurometa.core.evidence import grounding_of
 from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT
 from neurometa.core.predictions import Predictions
+from neurometa.knowledge.components import Component
 from neurometa.knowledge.grounding import Grounding
+from neurometa.reasoners.engines.assignment import assignment_for
 from neurometa.reasoners.engines.batch import Answers, Batch
 from neurometa.reasoners.engines.direct import solve_directly
-from neurometa.reasoners.engines.ranking import Engine
+from neurometa.reasoners.engines.ranking import Engine, diagram_for
 from neurometa.support.arrays import Array
 
 # Below this, a float64 loses digits.
@@ -132,6 +134,14 @@ def _solved(predictions: Predictions, batch: Batch, answers: Answers) -> Solved:
         np.where(batch.log_valid_mass + unknown < _LOG_TINY, batch.log_valid_mass, np.nan),
         np.full(len(is_found), np.nan) if unknown else batch.least_confidence(answers),
     )
+
+
+def needs_no_solver(component: Component, engine: Engine) -> bool:
+    """Whether a diagram or an assignment answers all its rows at once."""
+    if diagram_for(component, (), engine):
+        return True
+    assignment = assignment_for(component, (), engine)
+    return assignment is not None and assignment.is_whole
 
 
 def codes_by_head(grounding: Grounding, assignment: Array) -> dict[str, Array]:

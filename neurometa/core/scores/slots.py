@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from neurometa.core.scores.base import Scores, at_codes
 from neurometa.core.scores.validation import class_order, float_copy, refuse
 from neurometa.errors import InputError
 from neurometa.knowledge.heads import Head
-from neurometa.support.arrays import Array, chunks, flat, read_only
+from neurometa.support.arrays import Array, chunks, read_only
 
 # Wide enough for a softmax taken in bfloat16.
 _SUM_TOLERANCE = 0.01
@@ -69,11 +71,9 @@ class Distribution(Scores):
         if self.head.attributes:
             super().write_probs(table, first_column)
         else:
-            from neurometa.knowledge.softmax import normalise
-
-            codes = flat(self.codes)
+            codes = self.codes.reshape(len(table), -1)
             values = self.values.reshape(*codes.shape, -1)
-            normalise(values, codes, self.has_logits, table, first_column)
+            _softmax().normalise(values, codes, self.has_logits, table, first_column)
 
     def tempered(self, temperature: float) -> Scores:
         with np.errstate(over="ignore"):  # A logit masked with the lowest float becomes −inf.
@@ -220,6 +220,12 @@ class Probs(Distribution):
     def _normalised(self, values: Array) -> Array:
         values /= _sum_last(values)[..., None]
         return np.log(values, out=values)
+
+
+@cache
+def _softmax() -> Any:
+    """It imports numba, so it waits until an engine needs it."""
+    return import_module("neurometa.knowledge.softmax")
 
 
 def _sum_last(values: Array) -> Array:

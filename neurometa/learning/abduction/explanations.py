@@ -131,9 +131,13 @@ def _plainly(predictions: Predictions, grounding: Grounding, best: bool) -> _Tab
         posterior = prior.copy()
         log_weight = diagram.condition(posterior)
         return None if np.isnan(log_weight).any() else (log_weight, prior, posterior)
-    if diagram.repair(prior, codes)[0].min() < SAFE_MASS:
-        return None
-    grounding.verify(codes)
+    # Labels that obey the rules are their own best explanation, so a model that learns pays less.
+    if len(rows := np.flatnonzero(grounding.checks.broken(codes))):
+        repairs = codes[rows]
+        if diagram.repair(prior[rows], repairs)[0].min() < SAFE_MASS:
+            return None
+        grounding.verify(repairs)
+        codes[rows] = repairs
     chosen = np.arange(len(codes))[:, None], grounding.layout.offsets[:-1] + codes
     posterior = np.zeros(prior.shape)
     posterior[chosen] = 1
