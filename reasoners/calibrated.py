@@ -1,5 +1,6 @@
 """Calibrating the scores before reasoning, or instead of it."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -85,6 +86,20 @@ class Calibrated(Relay):
         """The reasoner's posterior for each slot, under the calibrated scores."""
         calibrated = self._before_and_after(predictions)[1]
         return dict(self.reasoner_.marginals(calibrated))
+
+    @offered_if(lambda self: offers(self.reasoner, "live"))
+    def live(self) -> Any:
+        """The reasoner's stream, which calibrates the rows as they come."""
+        require_fitted(self, "calibration_")
+        stream, fitted = self.reasoner_.live(), copy.copy(self)
+        inner = stream.wrap
+
+        def wrap(step: Reasoner) -> Reasoner:
+            fitted.reasoner_ = inner(step)
+            return fitted
+
+        stream.wrap = wrap
+        return stream
 
     def _before_and_after(self, predictions: Predictions) -> tuple[Predictions, Predictions]:
         require_fitted(self, "calibration_")

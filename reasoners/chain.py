@@ -95,6 +95,11 @@ class Chain(Relay):
             result[name][rows] = posterior
         return result
 
+    @offered_if(lambda self: len(self.steps) == 1 and offers(self.steps[0], "live"))
+    def live(self) -> Any:
+        """The stream of a lone step. Among several, one could take rows out of their scene."""
+        return self._members[0].live()
+
     def _through(
         self, steps: list[Any], predictions: Predictions, suspect: Mapping[str, Array] | None
     ) -> tuple[Outcome, Array, Outcome]:

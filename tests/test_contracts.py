@@ -90,3 +90,16 @@ def test_a_chain_of_one_answers_as_its_member_does():
     assert chain.assess(rows).to_records() == member.assess(rows).to_records()
     assert chain.k_best(rows, 2)[1].to_records() == member.k_best(rows, 2)[1].to_records()
     np.testing.assert_array_equal(chain.marginals(rows)["digit"], member.marginals(rows)["digit"])
+
+
+@pytest.mark.parametrize("wrapper", [reasoners.Chain, reasoners.Calibrated])
+def test_a_wrappers_stream_answers_as_the_wrapper_does(wrapper):
+    knowledge = nm.Knowledge(rules={"steady": {"rule": "label == previous(label)", "weight": 2.0}})
+    rng, true = np.random.default_rng(0), np.arange(120) // 10 % 3
+    logits = rng.normal(size=(120, 3)) + 1.5 * np.eye(3)[true] + [1, 0, 0]
+    rows = nm.Predictions.from_logits(logits, scenes=np.arange(120) // 20)
+    wrapped = wrapper(reasoners.MostProbable(knowledge, lag=2)).fit(rows, true)
+    stream, whole = wrapped.live(), wrapped.repair(rows[:20])
+    parts = [*(stream.push(rows[row]) for row in range(20)), stream.close()]
+    assert [status for part in parts for status in part.status] == whole.status.tolist()
+    assert np.allclose(np.concatenate([part.confidence for part in parts]), whole.confidence)

@@ -33,6 +33,8 @@ class Live:
     _weigh: Callable[[Predictions], Predictions]
     caller: Callable[[Reasoner, Predictions], Outcome] = lambda step, rows: step.repair(rows)
     """What puts the rows to the reasoner. A corrector adds its own checks here."""
+    wrap: Callable[[Reasoner], Reasoner] = lambda step: step
+    """Puts the reasoner back inside any wrappers that the stream was got through."""
     _held: Predictions | None = field(default=None, init=False)
     _resumptions: dict[Any, Resumption | None] = field(default_factory=dict, init=False)
     """By scene, for those whose first row held has been answered."""
@@ -68,7 +70,7 @@ class Live:
         by_scene = scenes_of(rows)
         ids = _ids(rows)[by_scene.sequence[by_scene.starts[:-1]]].tolist()
         step = _Step(self._solver, self._weigh, [self._resumptions.get(each) for each in ids])
-        outcome = self.caller(step, rows)
+        outcome = self.caller(self.wrap(step), rows)
 
         is_due, is_held = np.zeros(len(rows), dtype=bool), np.ones(len(held), dtype=bool)
         for scene, name in enumerate(ids):
