@@ -44,12 +44,14 @@ def checked_column(data: Any, what: str, rows: int) -> Array | None:
         array = np.ma.masked_where(np.isnat(array), array) if np.isnat(array).any() else array
     if array.dtype.kind in "fO" or np.ma.is_masked(array):
         cells = array.tolist()
+        if set(map(type, cells)) == {str}:
+            return read_only(np.array(cells))
         for row in (row for row, cell in enumerate(cells) if is_missing(cell)):
             raise InputError(f"A value is missing in {what}, row {row}.")
         array = np.array(cells)
         if array.ndim > 1:
             raise InputError(f"Expected one value for each row in {what}, not {cells[0]!r}.")
-        if array.dtype.kind == "U" and set(map(type, cells)) != {str}:
+        if array.dtype.kind == "U":
             array = np.array(list(map(plain_value, cells)))  # so that 1.0 is "1", as 1 is
         array = array.astype(str) if array.dtype == object else array
     return read_only(array.copy())

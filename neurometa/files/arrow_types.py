@@ -73,7 +73,7 @@ def _plain(cells: Any) -> Any:
         return cells
     try:
         return cells.cast(wanted)
-    except pa.ArrowNotImplementedError:
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # older versions cannot cast views
         return pa.chunked_array([cells.to_pylist()], wanted)
 
 

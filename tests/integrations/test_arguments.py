@@ -46,13 +46,13 @@ def test_entries_beside_inputs_are_handed_on(forward):
     np.testing.assert_array_equal(predictions.logits(), -X)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_the_entries_that_a_scripted_model_names():
     class Scaled(nn.Module):
         def forward(self, x, mask: torch.Tensor | None = None):
             return x if mask is None else x * mask
 
-    with pytest.warns((DeprecationWarning, FutureWarning)):
-        model = torch.jit.script(Scaled())
+    model = torch.jit.script(Scaled())
     np.testing.assert_array_equal(nm.collect(model, {"x": X})[0].logits(), X)
     np.testing.assert_array_equal(nm.collect(model, {"x": X, "mask": MASK})[0].logits(), -X)
 

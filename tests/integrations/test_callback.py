@@ -66,7 +66,7 @@ def test_fit_log_report_checkpoint_and_test(package, trainer_with, tmp_path):
 
     restored = CorrectorCallback(template)
     (figures,) = trainer_with(restored, package).test(
-        model, test, ckpt_path=best.best_model_path, verbose=False, weights_only=True
+        model, test, ckpt_path=best.best_model_path, verbose=False
     )
     corrector = CorrectorCallback.load_corrector(best.best_model_path)
     assert corrector.fitted.comparison.after == pytest.approx(best.best_model_score.item())
