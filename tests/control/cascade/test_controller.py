@@ -11,6 +11,7 @@ import neurometa as nm
 from neurometa import cues, reasoners
 from neurometa.control import Controller, Mode
 from neurometa.errors import InputError, NeurometaWarning, NotFittedError
+from neurometa.proof.splits import split
 from tests.control.helpers import SUMS, Recorded, models, noisy_logits, read_digits
 
 OLD, NEW = np.arange(4000), np.arange(4000, 6000)
@@ -189,6 +190,17 @@ def test_a_useless_controller_is_rarely_said_to_pay():
         controller = Controller(modes, price=0, require_proof=False)
         claims += controller.fit(np.arange(400), truth).report.pays
     assert claims == 0
+
+
+@pytest.mark.filterwarnings("ignore::neurometa.errors.NeurometaWarning")
+def test_the_report_is_of_held_out_rows_and_their_labels_choose_nothing():
+    controller, _, truth = small_and_large(price=0.012, require_proof=False)
+    held_out = split(len(OLD), None, controller.held_out, controller.seed)[1]
+    assert controller.report.comparison == controller.audit(held_out, truth[held_out]).comparison
+    before, spoilt = controller(NEW), truth[OLD].copy()
+    spoilt[held_out] = (spoilt[held_out] + 1) % 5
+    assert controller.fit(OLD, spoilt).report.comparison.after < 0.2
+    np.testing.assert_array_equal(controller(NEW).confidence, before.confidence)
 
 
 def test_costs_that_are_not_stated_are_measured(monkeypatch):

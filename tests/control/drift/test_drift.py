@@ -196,3 +196,20 @@ def test_the_alarm_comes_when_the_wealth_first_reaches_one_over_the_rate(rate):
         monitor.update(stream[monitor.rows])
         wealth.append(np.exp(monitor.watch_.gambler.log_wealth).sum())
     assert max(wealth[:-1]) < 1 / rate <= wealth[-1]
+
+
+def test_a_group_that_spans_two_batches_gets_one_bet():
+    rng = np.random.default_rng(0)
+    monitor = DriftMonitor().fit(read_digits(200, 3.0, rng)[0])
+    stream = read_digits(40, 3.0, rng, groups=np.arange(40) // 10)[0]
+    for start in range(0, 40, 4):
+        monitor.update(stream[start : start + 4])
+    assert monitor.watch_.gambler.rows == 4
+
+
+def test_the_values_that_place_the_bins_are_not_ranked_against():
+    """Each edge is one of those values, so counting them would favour some bins."""
+    reference = read_digits(200, 3.0, np.random.default_rng(0))[0]
+    ranks = DriftMonitor().fit(reference).watch_.ranks[0]
+    assert ranks.counts[::2].sum() == 140
+    assert not ranks.counts[1::2].any()

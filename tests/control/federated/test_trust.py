@@ -59,6 +59,15 @@ def test_a_client_that_mends_is_readmitted_and_weighted_by_its_reputation():
     assert merged["w"] == pytest.approx(own / (1 + own))
 
 
+def test_an_excluded_client_has_no_say_even_with_a_sound_update():
+    rng, trust = np.random.default_rng(0), Trust()
+    for _ in range(3):
+        one_round(trust, rng, flaky=30)
+    updates = {0: ({"w": np.zeros(1)}, 1), "flaky": ({"w": np.ones(1)}, 1)}
+    assert trust.aggregate({"w": np.zeros(1)}, updates)["w"] == 0
+    assert trust.excluded == {"flaky"}
+
+
 def test_history_catches_a_jump_that_stays_among_the_others():
     rng, trust = np.random.default_rng(0), Trust()
     for spread in [0.3, 0.3, 0.3, 1.0]:
