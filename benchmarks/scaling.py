@@ -109,8 +109,11 @@ def rows_scale_linearly(data, results):
 def apply_beside_pandas(data, results):
     """The whole of `apply`, against pandas reading its input, and also writing its output."""
     import pandas as pd
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
 
-    rows = 4 * FEW
+    rows, writers = 2 * FEW, {"parquet": pa.parquet.write_table, "csv": pa.csv.write_csv}
     digits, labels = nm.read(data / "cards/val.npz")
     first_digit = nm.Predictions.from_probs(digits.probs()[:, 0])
     probs = card_probs(data, rows)[:, 0]
@@ -123,10 +126,10 @@ def apply_beside_pandas(data, results):
         ),
     }
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for (title, (corrector, columns)), kind in product(jobs.items(), ("parquet", "csv")):
+        for (title, (corrector, columns)), kind in product(jobs.items(), writers):
             corrector.save("c.nm")
             read, write = getattr(pd, f"read_{kind}"), getattr(pd.DataFrame, f"to_{kind}")
-            write(pd.DataFrame(columns), source := f"in.{kind}", index=False)
+            writers[kind](pa.table(columns), source := f"in.{kind}")
             own = least(partial(quietly, ["apply", "c.nm", source, "-o", out := f"out.{kind}"]))
             reading = least(partial(read, source))
             writing = least(partial(write, read(out), out, index=False))
