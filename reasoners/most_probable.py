@@ -53,7 +53,7 @@ class MostProbable:
         fit_weights: Have `fit` learn the weights of the soft rules, as `weights_`.
         fit_heads: Have `fit` learn how far to trust each head, as `head_weights_`: the factors on
             their log-probabilities. With `fit_weights`, both are learned together.
-        bound_work: Where there is no diagram, the most labellings of one row and component to try
+        bound_work: Where there is no diagram, the most solver calls for one row and component,
             for `confidence_bound` and `min_mass`. More make both tighter, and 0 costs nothing.
         lag: Under rules across rows, answer each row from only this many rows after it, as `live`
             does on a stream. By default, from its whole scene.
@@ -68,7 +68,7 @@ class MostProbable:
     progress: bool | None = None
     fit_weights: bool = False
     fit_heads: bool = False
-    bound_work: int = 8
+    bound_work: int = 4
     lag: int | None = None
     head_weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
     weights_: dict[str, float] | None = field(default=None, init=False, repr=False)
@@ -120,7 +120,7 @@ class MostProbable:
         if whole := self._whole_solver(bound):
             return self._of(predictions, whole.repair(bound, masks))
         solver = self._solver
-        because = partial(reason_for, solver, bound, masks)
+        because = partial(reason_for, solver, bound, masks, kept={})
         return self._of(predictions, self._outcomes(bound, solver.repair, masks, because)[0])
 
     def assess(self, predictions: Predictions) -> Outcome:

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.errors import InputError, suggest
+from neurometa.errors import InputError, LimitError, suggest
 from neurometa.knowledge.heads import ClassValue
 from neurometa.support.arrays import Array, to_numpy
 from neurometa.support.delimited import read_table
 from neurometa.support.spelling import plain_value, whole
+
+MAX_ANCESTORS = 10_000_000
+"""Over all nodes, since each keeps the set of its own."""
 
 
 class Hierarchy:
@@ -166,6 +169,12 @@ def _ancestors(graph: Any) -> dict[ClassValue, frozenset[ClassValue]]:
         cycle = [parent for parent, _ in nx.find_cycle(graph)]
         raise InputError(f"The hierarchy has a cycle: {' → '.join(map(str, [*cycle, cycle[0]]))}.")
     above: dict[ClassValue, frozenset[ClassValue]] = {}
+    total = 0
     for node in nx.topological_sort(graph):
         above[node] = frozenset([node]).union(*(above[p] for p in graph.predecessors(node)))
+        if (total := total + len(above[node])) > MAX_ANCESTORS:
+            raise LimitError(
+                f"The hierarchy has more than the limit of {MAX_ANCESTORS:,} pairs of a node and "
+                f"an ancestor: {node!r} alone has {len(above[node]) - 1:,} ancestors."
+            )
     return above

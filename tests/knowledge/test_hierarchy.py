@@ -52,3 +52,10 @@ def test_the_edges_that_heads_must_follow_make_them_agree():
     best = (fine[:, :, None] * coarse[:, None] * allowed).reshape(50, -1).argmax(axis=1)
     assert outcome.labels["fine"].tolist() == [CLASSES[at // 3] for at in best]
     assert outcome.labels["coarse"].tolist() == [coarse_classes[at % 3] for at in best]
+
+
+def test_a_hierarchy_that_is_one_long_chain_is_refused(monkeypatch):
+    monkeypatch.setattr("neurometa.knowledge.hierarchy.MAX_ANCESTORS", 1000)
+    assert nm.Hierarchy(dict.fromkeys(range(1, 400), 0)).is_a(399, 0)
+    with pytest.raises(nm.errors.LimitError, match="alone has 44 ancestors"):
+        nm.Hierarchy({node + 1: node for node in range(400)})
