@@ -8,7 +8,7 @@ from neurometa.auditing.choice import Choice, held_out_share
 from neurometa.auditing.report.thumbnails import images_by_row
 from neurometa.core.contracts import knowledge_of
 from neurometa.core.outcome import Outcome
-from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.predictions import Predictions, labelled, require_predictions
 from neurometa.correction.corrector import Corrector
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
@@ -87,11 +87,7 @@ def audit(
 
 
 def _check(predictions: Any, outcome: Any) -> None:
-    if not isinstance(predictions, Predictions):
-        raise InputError(
-            f"An audit takes Predictions, not {type(predictions).__name__}: "
-            "use `Predictions.from_logits` or `from_probs`."
-        )
+    require_predictions(predictions, "An audit")
     if not isinstance(outcome, Outcome | Corrector | None):
         raise InputError(
             f"`outcome` must be an Outcome or a Corrector, not {type(outcome).__name__}. "

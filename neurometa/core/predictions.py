@@ -434,6 +434,14 @@ def labelled(
     return predictions, Truth.of(predictions.all_heads, arrays, hierarchy, is_random(labels))
 
 
+def require_predictions(value: object, taker: str) -> None:
+    if not isinstance(value, Predictions):
+        raise InputError(
+            f"{taker} takes Predictions, not {type(value).__name__}: "
+            "use `Predictions.from_logits` or `from_probs`."
+        )
+
+
 def sole_head(knowledge: Knowledge | None, is_text: bool = False) -> str:
     """The name of the head that a bare array stands for. Text needs no declaration to have one."""
     declared = knowledge.heads.values() if knowledge else ()

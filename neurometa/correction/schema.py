@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from neurometa.core.predictions import Predictions
+from neurometa.core.predictions import Predictions, require_predictions
 from neurometa.errors import InputError
 from neurometa.knowledge import Head, Knowledge
 
@@ -21,11 +21,7 @@ class Schema:
 
     def conform(self, predictions: Predictions) -> Predictions:
         """The predictions with their classes in the fitted order, or an error if they differ."""
-        if not isinstance(predictions, Predictions):
-            raise InputError(
-                f"A corrector takes Predictions, not {type(predictions).__name__}: "
-                "use `Predictions.from_logits` or `from_probs`."
-            )
+        require_predictions(predictions, "A corrector")
         if self.model_id and predictions.model_id and self.model_id != predictions.model_id:
             raise InputError(
                 f"This corrector was fitted for the model_id {self.model_id!r}, not "

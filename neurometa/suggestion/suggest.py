@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.predictions import Predictions, labelled, require_predictions
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
 from neurometa.proof.splits import split
@@ -40,11 +40,7 @@ def suggest_rules(predictions: Predictions, labels: Any, *, seed: int = 0) -> Kn
         >>> list(nm.suggest_rules(nm.Predictions.from_labels(labels), labels).rules)
         ['fine_fits_coarse']
     """
-    if not isinstance(predictions, Predictions):
-        raise InputError(
-            f"`suggest_rules` takes Predictions, not {type(predictions).__name__}: "
-            "use `Predictions.from_logits` or `from_probs`."
-        )
+    require_predictions(predictions, "`suggest_rules`")
     examples = Examples(*labelled(predictions, labels), seed)
     if not any(flat(codes >= 0).any() for codes in examples.truth.codes.values() if len(codes)):
         raise InputError("No row has a true label, so there is nothing to find rules in.")
