@@ -79,7 +79,8 @@ def random_labels(data: Path, results: Results) -> None:
 def other_kinds(data: Path, results: Results) -> None:
     """Rows right on one half of the groups, under rules from the other, both ways round."""
     scenes = ("cholec80", "hapt", "salads", "teeth", "gtsrb", "camera_traps")
-    for name in ("cards/val", *(f"scenes/{each}" for each in scenes)):
+    texts = ("dates", "amounts", "barcodes", "plates", "words")
+    for name in ["cards/val", *(f"scenes/{n}" for n in scenes), *(f"text/{n}" for n in texts)]:
         predictions, truth = nm.read(data / f"{name}.npz")
         [head], parts, right = predictions.heads, halves(predictions, truth, 0), np.zeros(2)
         for old, (new, true) in (parts, parts[::-1]):

@@ -5,17 +5,22 @@ from collections.abc import Iterator
 from neurometa.auditing.findings import Findings
 from neurometa.auditing.report.page import Code, Section
 from neurometa.auditing.report.wording import several
-from neurometa.core.contracts import knowledge_of
 
 # Part of a file could not be pasted, so a longer one is not shown at all.
 _MOST_LINES = 150
+
+
+def is_chosen_by(audit: Findings) -> bool:
+    """Whether suggested rules won the choice. Only then do the rows carry any."""
+    knowledge = audit.all_rows[0].knowledge
+    return bool(audit.suggested and knowledge and knowledge.rules)
 
 
 def sections(audit: Findings) -> Iterator[Section]:
     if not (audit.selection and (knowledge := audit.suggested)):
         return
     toml, corrector = knowledge.to_toml(), audit.outcome.source
-    is_chosen = knowledge_of(corrector.fitted.policy.reasoner) == knowledge
+    is_chosen = is_chosen_by(audit)
     fate = "Repairing by them was not the best candidate."
     if is_chosen:
         fate = f"Repairing by them is {'adopted' if corrector.adopted else 'not adopted'}."

@@ -3,10 +3,10 @@
 import numpy as np
 
 from neurometa.auditing.findings import Findings
-from neurometa.auditing.report import wording
+from neurometa.auditing.report import on_suggestions, wording
 from neurometa.auditing.report.page import Cell
 from neurometa.auditing.report.wording import count, level, metric_value, percent, several
-from neurometa.core.contracts import knowledge_of, name_of
+from neurometa.core.contracts import name_of
 from neurometa.core.outcome import STATUSES
 from neurometa.reasoners.most_probable import MostProbable
 
@@ -149,7 +149,7 @@ def _origin(audit: Findings) -> str | None:
 def _equipment(audit: Findings, reasoner: object) -> str:
     """What an audit gave a reasoner, beyond what the user brought."""
     found = []
-    if audit.suggested and knowledge_of(reasoner) == audit.suggested:
+    if on_suggestions.is_chosen_by(audit):
         found.append("the suggested rules")
     if isinstance(reasoner, MostProbable) and reasoner.head_weights_:
         weights = ", ".join(f"{name} {w:.3g}" for name, w in reasoner.head_weights_.items())
