@@ -210,8 +210,8 @@ class Diagnosis:
     @cached_property
     def _sent(self) -> Array:
         guard = self.policy and self.policy.guard
-        fired = self.outcome.fired & ~guard(self.seen)[1] if guard else self.outcome.fired
-        return scene_wide(fired, self.seen)
+        fired = scene_wide(self.outcome.fired, self.seen)
+        return fired & ~guard(self.seen)[1] if guard else fired
 
     @cached_property
     def _gates(self) -> Gates | None:

@@ -57,7 +57,7 @@ def kept_mass(predictions: Predictions) -> Array:
         average(pooled, grounding.across, pairs)
         for link in (each for each in grounding.across.lone_links if each.slots):
             shares = _kept(link, pairs, np.exp(link.evidence(weights)), link.evidence(pooled))
-            kept[np.ix_(rows, link.slots)] *= shares[:, None] ** (1 / len(link.slots))
+            kept[rows[:, None], link.slots] *= shares[:, None] ** (1 / len(link.slots))
     return kept
 
 

@@ -20,7 +20,7 @@ from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.wrappers import aimed, frozen_rows
 from neurometa.correction.claims import Run
-from neurometa.correction.policy import Policy
+from neurometa.correction.policy import Policy, Trigger
 from neurometa.correction.schema import Schema
 from neurometa.correction.search import Candidate, Search
 from neurometa.cues.low_confidence import LowConfidence
@@ -122,7 +122,7 @@ class Corrector:
         """A stream that answers rows as they come, for a `MostProbable` with a `lag` and no cue."""
         policy = self.fitted.policy
         reasoner: Any = policy.reasoner
-        if not offers(reasoner, "live") or policy.trigger.cutoff != Cutoff(-np.inf):
+        if not offers(reasoner, "live") or policy.trigger != Trigger(None, Cutoff(-np.inf)):
             raise InputError(
                 "A stream needs a `MostProbable` with a `lag`, and no cue: a cue decides for a "
                 "whole scene, once it has ended."

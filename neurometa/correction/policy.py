@@ -68,9 +68,7 @@ class Policy:
             because = f"{name_of(self.trigger.cue)} fired"
             outcome = Outcome.unchanged(predictions).abstaining(fired, because)
         else:
-            outcome = self._repaired(
-                predictions, fired if unfamiliar is None else fired & ~unfamiliar
-            )
+            outcome = self._repaired(predictions, fired, unfamiliar)
         if self.obeys_flags:
             outcome = outcome.abstaining(flagged(predictions), "it breaks a flagging rule")
         for name in predictions.given:
@@ -93,8 +91,15 @@ class Policy:
             suspect = suspects(checked_slot_scores(self.trigger.cue, predictions), self.slot_cut)
         return checked_repair(self.reasoner, predictions, suspect)
 
-    def _repaired(self, predictions: Predictions, fired: Array) -> Outcome:
-        rows = scene_wide(fired, predictions).nonzero()[0]
+    def _repaired(
+        self, predictions: Predictions, fired: Array, unfamiliar: Array | None
+    ) -> Outcome:
+        if unfamiliar is not None and predictions.scenes is not None:
+            # An unfamiliar row stays between its neighbours, but keeps its own labels.
+            own = Outcome.unchanged(predictions[unfamiliar])
+            return self._repaired(predictions, fired, None).patched(unfamiliar.nonzero()[0], own)
+        sent = scene_wide(fired, predictions) if unfamiliar is None else fired & ~unfamiliar
+        rows = sent.nonzero()[0]
         if len(rows) == len(predictions):
             return self.repair(predictions)
         outcome = assessed(self.reasoner, predictions)

@@ -71,7 +71,7 @@ def _has_boxes(entries: Any) -> bool:
 
 def _label_names(model: Any) -> Mapping[int, str]:
     """The names in the configuration of a Hugging Face model, or of one inside this model."""
-    configs = (
+    configs: Any = (
         (getattr(module, "config", None) for module in model.modules()) if model is not None else ()
     )
     return next((each.id2label for each in configs if hasattr(each, "id2label")), {})

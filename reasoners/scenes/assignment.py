@@ -99,9 +99,10 @@ def _least_shares(by_term: Array, terms: Array) -> Array | float:
         odds[:, terms[is_listed]] = 0
         for _ in range(len(rows).bit_length()):
             walks, steps = walks + walks @ steps, steps @ steps
-        return np.nan_to_num(
+        least: Array = np.nan_to_num(
             1 / (walks.diagonal() + walks.sum(axis=0) * (walks @ odds.sum(axis=1)))
         )
+    return least
 
 
 def _posterior(by_term: Array, price: float) -> tuple[float, Array]:

@@ -153,7 +153,7 @@ class LaggedBatch(SceneBatch):
         chosen = self.batch.own.copy()
         for tie in self._lagging:
             is_found = tie.symbols >= 0
-            chosen[np.ix_(is_found, tie.link.slots)] = tie.link.symbols[tie.symbols[is_found]]
+            chosen[np.argwhere(is_found), tie.link.slots] = tie.link.symbols[tie.symbols[is_found]]
         for first, resumption in zip(self.pairs.starts[:-1], self._resumptions, strict=True):
             if resumption:
                 chosen[first] = resumption.assignment

@@ -77,7 +77,8 @@ class Live:
             own, first = by_scene.rows(scene), int(name in self._resumptions)
             if (stop := len(own) - waiting) > first:
                 is_due[own[first:stop]], is_held[positions[own[: stop - 1]]] = True, False
-                self._resumptions[name] = step.batch and step.batch.resumption(scene, stop - first)
+                batch = step.batch  # None behind a corrector that is not adopted
+                self._resumptions[name] = batch.resumption(scene, stop - first) if batch else None
         self._held = held[is_held]
         return outcome[is_due]
 

@@ -159,13 +159,14 @@ def _picture(audit: Findings, scene: _Scene, boxes: Array, labels: _Labels) -> P
             tone = "helps" if after.right[row] and not was else "unproven"
         label = new if old == new else f"{old} → {new}"
         note = f"{label}; truth: {true or 'not known'}"
-        drawn.append(Box(*low.round(3), *(high - low).round(3), tone, label, note))
+        x, y, width, height = np.r_[low, high - low].round(3)
+        drawn.append(Box(x, y, width, height, tone, label, note))
 
     if audit.images is not None:
         picture = picture_of(audit.images, int(audit.positions[scene.rows[0]]))
         # A crop, or an image at another scale, would put the boxes in the wrong place.
         if corners.max(initial=2) > 1 and (corners <= 1.05 * np.array(picture.size)).all():
-            frame = (0, 0, *picture.size)
+            frame = (0, 0, picture.width, picture.height)
             return Picture(scene.title, frame, data_url(picture, _IMAGE_SIZE, "JPEG"), drawn)
     low, high = (corners.min(axis=(0, 1)), corners.max(axis=(0, 1))) if drawn else np.zeros((2, 2))
     margin = 0.06 * (high - low).max() or 1
