@@ -49,6 +49,7 @@ nav:
       - rules.md
       - suggested-rules.md
       - debugging-rules.md
+      - scenes.md
       - reasoners.md
       - hierarchies.md
       - learned-rules.md
