@@ -19,6 +19,9 @@ from neurometa.knowledge.diagram import Diagram
 from neurometa.knowledge.grounding import Grounding
 from neurometa.support.arrays import Array, chunks
 
+# The score is 1 − a mass, so a smaller mass than this need not be precise.
+_LOG_FAINT = np.log(1e-2)
+
 
 @dataclass
 class InvalidMass:
@@ -74,7 +77,8 @@ def _invalid_text(tie: Tie, predictions: Predictions) -> Array:
     for rows, some in text_chunks(predictions) if rules else ():
         evidence = Evidence(tie, some, tie.prices)
         evidence.require_compiled(rules)
-        log_valid[rows] = evidence.by_row(evidence.mass_by_case(rules)).known
+        enough = np.full(len(evidence.cases.rows), _LOG_FAINT)
+        log_valid[rows] = evidence.by_row(evidence.mass_by_case(rules, enough)).known
     return np.asarray(-np.expm1(np.minimum(log_valid, 0)))
 
 

@@ -54,7 +54,7 @@ def read_table(
     named = [column for column, name in enumerate(sheet.header) if name]
     header = tuple(composed(sheet.header[column]) for column in named)
     rows = [tuple(composed(cells[column]) for column in named) for _, cells in records]
-    if len(header) == 1 and not (header[0].isdecimal() and header != ("0",)):
+    if len(header) == 1:
         return header, rows  # a lexicon may hold "word", and both "Polish" and "polish"
     # Tables that were pasted together repeat their header.
     rows = [row for row in rows if row != header]

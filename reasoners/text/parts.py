@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from neurometa.core.outcome import ABSTAINED, INFEASIBLE, KEPT, REPAIRED, TIMEOU
 from neurometa.core.predictions import Predictions
 from neurometa.core.scores.text import Mass, interned
 from neurometa.core.text.broken import broken_in
+from neurometa.core.text.cases import Setting
 from neurometa.core.text.ties import Tie, text_scores
 from neurometa.knowledge.heads import MISSING
-from neurometa.reasoners.text.ranking import Labelling, Ranking
+from neurometa.reasoners.text.ranking import Labellings, Ranking
 from neurometa.support.arrays import Array, flat
 
 # A mass counts as known exactly if what was not looked at is below this share of it.
@@ -43,27 +45,28 @@ class Part(NamedTuple):
 def part_of_ranking(tie: Tie, predictions: Predictions, ranking: Ranking, k: int) -> Part:
     """With k = 0, the one answer is the model's own, whatever it breaks."""
     rows, is_searched, k = len(predictions), k > 0, max(k, 1)
-    lists = ranking.best if is_searched else [[own] for own in ranking.own]
-    padded = (best + [own] * (k - len(best)) for best, own in zip(lists, ranking.own, strict=True))
-    answers = [answer for row in padded for answer in row]
-    is_found = np.arange(k) < np.array([len(best) for best in lists])[:, None]
-    weight = np.array([answer.log_weight for answer in answers]).reshape(rows, k)
-    is_changed = [a[1:3] != ranking.own[at // k][1:3] for at, a in enumerate(answers)]
+    own = ranking.own
+    answers = ranking.best if is_searched else own
+    weight, is_found = answers.weight, (answers.weight > -np.inf) | (not is_searched)
+    is_changed = (answers.strings != own.strings) | (answers.settings != own.settings)
     failure = np.where(ranking.is_complete, INFEASIBLE, TIMEOUT)[:, None]
-    status = np.where(is_found, np.reshape(is_changed, (rows, k)), failure)
+    status, ways = (
+        np.where(is_found, is_changed, failure),
+        np.array([len(each.ways) for each in own.settings.flat]),
+    )
     if is_searched and (is_empty := text_scores(predictions, tie.text).is_empty).any():
         # With nothing to go on, a soft rule is no reason to trust the empty string.
-        own = {name: predictions.codes(name) for name in predictions.heads}
-        is_broken = np.any([*broken_in(tie, predictions, own).values()], axis=0)
+        codes = {name: predictions.codes(name) for name in predictions.heads}
+        is_broken = np.any([*broken_in(tie, predictions, codes).values()], axis=0)
         status[is_empty & is_broken] = INFEASIBLE
-    status[[not own.ways for own in ranking.own]] = ABSTAINED
+    status[ways == 0] = ABSTAINED
 
     scored = predictions.heads.keys() & {tie.text, *tie.others}
     # What a list of candidates leaves is part of the definition, and no shortfall of the search.
     listed = any(text_scores(predictions, n).is_listed for n in scored & {*predictions.text_heads})
     unknown = 0 if all(predictions.scores(name).has_confidence for name in scored) else np.nan
     normaliser = np.logaddexp(*ranking.normaliser)
-    is_open = np.array([len(own.ways) > 1 and len(tie.soft) > 1 for own in ranking.own])
+    is_open = (ways > 1) & (len(tie.soft) > 1)
     with np.errstate(invalid="ignore"):
         confidence = np.where(is_found & ~is_open[:, None], weight - normaliser[:, None], np.nan)
     valid = ranking.valid if tie.hard else Mass(np.zeros(rows), np.full(rows, -np.inf))
@@ -71,7 +74,7 @@ def part_of_ranking(tie: Tie, predictions: Predictions, ranking: Ranking, k: int
     by_row = (valid.known, *(_is_exact(mass) | listed for mass in (ranking.normaliser, valid)))
     known, *exact = (np.repeat(each[:, None], k, axis=1) for each in by_row)
     return Part(
-        {n: c.reshape(rows, k, *c.shape[1:]) for n, c in _codes(tie, predictions, answers).items()},
+        _codes(tie, predictions, answers),
         status,
         is_best[:, None] & (np.arange(k) == 0),
         np.where(is_found, weight, -np.inf),
@@ -161,22 +164,25 @@ def _is_exact(mass: Mass) -> Array:
     return np.asarray(mass.unknown <= mass.known + _LOG_EXACT)
 
 
-def _codes(tie: Tie, predictions: Predictions, answers: Sequence[Labelling]) -> dict[str, Array]:
-    codes = {tie.text: np.array([answer.string for answer in answers], dtype=object)}
-    for at, name in enumerate(tie.others):
-        head, labels = predictions.all_heads[name], [answer.others[at] for answer in answers]
-        if head.kind == "hidden":
-            labels = [_hidden(tie, answer).get(name, (MISSING,) * head.size) for answer in answers]
-        if head.kind != "given":
-            dtype = object if head.is_text else head.code_type
-            codes[name] = np.array(labels, dtype).reshape(len(answers), *head.shape)
+def _codes(tie: Tie, predictions: Predictions, answers: Labellings) -> dict[str, Array]:
+    codes = {tie.text: answers.strings}
+    for at, head in enumerate(map(predictions.all_heads.__getitem__, tie.others)):
+        if head.kind == "scored":
+            labels = [setting.labels[at] for setting in answers.settings.flat]
+        elif head.kind == "hidden":
+            found = map(partial(_hidden, tie), answers.settings.flat, answers.strings.flat)
+            labels = [each.get(head.name, (MISSING,) * head.size) for each in found]
+        else:
+            continue
+        dtype = object if head.is_text else head.code_type
+        codes[head.name] = np.array(labels, dtype).reshape(*answers.weight.shape, *head.shape)
     return codes
 
 
-def _hidden(tie: Tie, answer: Labelling) -> dict[str, tuple[int, ...]]:
+def _hidden(tie: Tie, setting: Setting, string: str) -> dict[str, tuple[int, ...]]:
     """The first hidden values under which the string obeys all the rules, or else the hard ones."""
     for rules in (tie.hard + tie.soft, tie.hard):
-        for way in answer.ways:
-            if way.condition(rules).holds([answer.string])[0]:
+        for way in setting.ways:
+            if way.condition(rules).holds([string])[0]:
                 return dict(way.hidden)
     return {}

@@ -1,41 +1,47 @@
 """The best labellings of one tie: of a text head, and of the heads that rules tie to it."""
 
 import time
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import defaultdict
+from functools import cache, partial
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurometa.core.predictions import Predictions
 from neurometa.core.scores.text import Mass
 from neurometa.core.text.broken import holds
-from neurometa.core.text.cases import MAX_SETTINGS, Label, Way, asked
+from neurometa.core.text.cases import MAX_SETTINGS, asked
 from neurometa.core.text.evidence import FIRST_WIDTH, Evidence, membership
 from neurometa.core.text.ties import Tie
 from neurometa.errors import NeurometaError
+from neurometa.knowledge.text.conditions import Condition
+from neurometa.knowledge.text.frames import TOLERANCE
 from neurometa.reasoners.engines.chunk import Solver
 from neurometa.support.arrays import Array
 
-# The model's own labels win ties. It is above the error of a mass.
+# The model's own labels win ties. It is above the error of a string's probability.
 _TIE_BREAK = 1e-8
 
 
-class Labelling(NamedTuple):
-    """`log_weight` is its log-probability, less the price of the soft rules that it breaks."""
+class Labellings(NamedTuple):
+    """Arrays of one shape. `weight` is a log-probability, less the price of the rules broken."""
 
-    log_weight: float
-    string: str
-    others: tuple[Label, ...]
-    ways: tuple[Way, ...]
+    weight: Array
+    strings: Array
+    settings: Array
+
+    def at(self, index: Any) -> "Labellings":
+        return Labellings(*(each[index] for each in self))
 
 
-@dataclass
-class Ranking:
-    """For each row, its best labellings in order. Masses are logarithms."""
+class Ranking(NamedTuple):
+    """Masses are logarithms."""
 
-    best: list[list[Labelling]]
-    own: list[Labelling]
-    """The model's own labels, which weigh −inf if they break a hard rule."""
+    best: Labellings
+    """(rows, k), in order. Places that nothing fills have the own labels, and weigh −inf."""
+    own: Labellings
+    """(rows, 1): the model's own labels, which weigh −inf if they break a hard rule."""
     is_complete: Array
     """Whether no search was cut short."""
     rival: Array
@@ -44,8 +50,9 @@ class Ranking:
     valid: Mass
 
     def put(self, row: int, one: "Ranking") -> None:
-        self.best[row], self.own[row] = one.best[0], one.own[0]
-        columns = [[r.is_complete, r.rival, *r.normaliser, *r.valid] for r in (self, one)]
+        columns = (
+            [*r.best, *r.own, r.is_complete, r.rival, *r.normaliser, *r.valid] for r in (self, one)
+        )
         for column, new in zip(*columns, strict=True):
             column[row] = new[0]
 
@@ -73,17 +80,15 @@ def ranked(settings: Solver, tie: Tie, predictions: Predictions, k: int) -> Rank
 
 
 def _ranked(evidence: Evidence, k: int) -> Ranking:
-    search = _Search(evidence, k)
-    if k:
-        # Strings that obey the most are found first, and then few others can compete.
-        for subset in reversed(range(len(evidence.subsets))):
-            search.under(subset)
-    cases, best = evidence.cases, search.best()
-    least = np.array([row[-1].log_weight if len(row) == k > 0 else -np.inf for row in best])
-    is_open = cases.has_more & (cases.rival > least) & (k > 0)
+    search, cases = _Search(evidence, max(k, 1)), evidence.cases
+    # Strings that obey the most are found first, and then few others can compete.
+    for subset in reversed(range(len(evidence.subsets))) if k else ():
+        search.under(subset)
+    best = search.best()
+    is_open = cases.has_more & (cases.rival > best.weight[:, -1]) & (k > 0)
     return Ranking(
         best,
-        [search.own[case] for case in np.flatnonzero(cases.is_own).tolist()],
+        search.own.at(np.flatnonzero(cases.is_own)[:, None]),
         search.is_complete & ~is_open,
         np.maximum(cases.rival, evidence.scores.unlisted),
         evidence.log_normaliser,
@@ -97,28 +102,29 @@ class _Search:
     def __init__(self, evidence: Evidence, k: int) -> None:
         self._evidence, self._k, cases = evidence, k, evidence.cases
         self._costs = ~membership(len(evidence.prices)) @ evidence.prices
-        self._readings = np.array(evidence.scores.strings, dtype=object)[cases.rows]
+        readings = np.array(evidence.scores.strings, dtype=object)[cases.rows]
         self._log_readings = evidence.log_readings[cases.rows]
-        self._ways: list[tuple[Way, ...]] = [()] * len(cases.rows)
         self._obeys = np.zeros((len(evidence.subsets), len(cases.rows)), dtype=bool)
-        for ways, group in cases.groups.items():
-            for case in group.tolist():
-                self._ways[case] = ways
-            for at, subset in enumerate(evidence.subsets):
-                condition = asked(ways, evidence.tie.hard + subset)
-                self._obeys[at, group] = holds(condition, self._readings[group].tolist())
+        for (ways, group), (at, subset) in product(
+            cases.groups.items(), enumerate(evidence.subsets)
+        ):
+            condition = asked(ways, evidence.tie.hard + subset)
+            self._obeys[at, group] = holds(condition, readings[group].tolist())
         costs = np.where(self._obeys, self._costs[:, None], np.inf).min(axis=0)
-        weights = self._log_readings + cases.log_prior - costs
-        self.own = [
-            *map(Labelling, weights.tolist(), self._readings.tolist(), cases.labels, self._ways)
-        ]
+        self.own = Labellings(
+            self._log_readings + cases.log_prior - costs, readings, cases.settings
+        )
         """For each case, its labels with the model's own string."""
         self.is_complete = np.ones(len(evidence.scores.codes), dtype=bool)
-        self._found: list[dict[tuple[int, str], float]] = [{} for _ in self.is_complete]
-        self._floors = np.full(len(self._found), -np.inf)
-        for case in np.flatnonzero(weights > -np.inf).tolist() if k else ():
-            favour = _TIE_BREAK * (1 + cases.is_own[case]) / 2
-            self._add(case, self.own[case].string, self.own[case].log_weight + favour)
+
+        # Each row's k best so far: their cases, their strings, and their weights with ties broken.
+        favoured = self.own.weight + _TIE_BREAK * (1 + cases.is_own) / 2
+        firsts, order = np.flatnonzero(cases.is_own), np.lexsort((-favoured, cases.rows))
+        places = firsts[:, None] + np.arange(k)
+        is_held = places < np.append(firsts[1:], len(order))[:, None]
+        self._cases = order[np.where(is_held, places, 0)]
+        self._weights = np.where(is_held, favoured[self._cases], -np.inf)
+        self._strings = readings[self._cases]
 
     def under(self, subset: int) -> None:
         """Search each case in which a new string that obeys these soft rules could rank."""
@@ -129,37 +135,39 @@ class _Search:
         most = np.logaddexp(np.logaddexp(known, unknown), evidence.error(subset))
         taken = np.where(self._obeys[subset], self._log_readings, -np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
-            bounds = offsets + most + np.log(np.maximum(-np.expm1(taken - most), 0) + _TIE_BREAK)
-        promising = np.flatnonzero(bounds > self._floors[cases.rows])
+            bounds = offsets + most + np.log(np.maximum(-np.expm1(taken - most), 0) + TOLERANCE)
+        promising = np.flatnonzero(bounds > self._weights[cases.rows, -1])
+        found: dict[Condition, list[str]] = defaultdict(list)
+        asking = cache(partial(asked, rules=evidence.tie.hard + evidence.subsets[subset]))
         for case in promising[np.argsort(-bounds[promising], kind="stable")].tolist():
             row = int(cases.rows[case])
-            if bounds[case] <= self._floors[row]:
+            if bounds[case] <= (floor := self._weights[row, -1]):
                 continue
-            condition = asked(self._ways[case], evidence.tie.hard + evidence.subsets[subset])
-            floor, mass = self._floors[row] - offsets[case], Mass(known[case], unknown[case])
-            best = evidence.reader.best(condition, row, self._k, floor, mass)
-            if best.strings and not condition.holds(best.strings).all():
-                raise NeurometaError(f"A repair broke {list(evidence.tie.rules)}: {best.strings}.")
+            condition, mass = asking(cases.settings[case].ways), Mass(known[case], unknown[case])
+            best = evidence.reader.best(condition, row, self._k, floor - offsets[case], mass)
             self.is_complete[row] &= best.is_proven
+            found[condition] += best.strings
             for string, log_prob in zip(best.strings, best.log_probs, strict=True):
-                if string != self._readings[case]:
-                    self._add(case, string, log_prob + offsets[case])
+                if string != self.own.strings[case]:
+                    self._add(row, case, string, log_prob + offsets[case])
+        for condition, strings in found.items():
+            if not condition.holds(strings).all():
+                raise NeurometaError(
+                    f"A repair broke {list(evidence.tie.rules)}: please report it."
+                )
 
-    def best(self) -> list[list[Labelling]]:
-        def labelling(case: int, string: str, log_weight: float) -> Labelling:
-            own = self.own[case]
-            return own if string == own.string else Labelling(log_weight, string, *own[2:])
+    def best(self) -> Labellings:
+        is_held, firsts = self._weights > -np.inf, np.flatnonzero(self._evidence.cases.is_own)
+        own = self.own.at(np.where(is_held, self._cases, firsts[:, None]))
+        strings = np.where(is_held, self._strings, own.strings)
+        weight = np.where(is_held & (strings == own.strings), own.weight, self._weights)
+        return Labellings(weight, strings, own.settings)
 
-        return [
-            [labelling(*key, row[key]) for key in sorted(row, key=row.__getitem__, reverse=True)]
-            for row in self._found
-        ]
-
-    def _add(self, case: int, string: str, log_weight: float) -> None:
-        row = self._evidence.cases.rows[case]
-        found = self._found[row]
-        found[case, string] = max(found.get((case, string), -np.inf), log_weight)
-        if len(found) > self._k:
-            del found[min(reversed(found), key=found.__getitem__)]
-        if len(found) == self._k:
-            self._floors[row] = min(found.values())
+    def _add(self, row: int, case: int, string: str, weight: float) -> None:
+        columns = self._weights[row], self._cases[row], self._strings[row]
+        held = list(zip(*(each.tolist() for each in columns), strict=True))
+        if not any(each[0] >= weight and each[1:] == (case, string) for each in held):
+            held = [*(each for each in held if each[1:] != (case, string)), (weight, case, string)]
+            held.sort(key=lambda each: -each[0])
+            for column, values in zip(columns, zip(*held[: self._k], strict=True), strict=True):
+                column[:] = values

@@ -10,7 +10,7 @@ from neurometa.core.predictions import Predictions
 from neurometa.core.text.broken import broken_text_rules
 from neurometa.core.text.ties import Tie, text_scores, ties_of
 from neurometa.reasoners.engines.chunk import Solver
-from neurometa.reasoners.text.ranking import Labelling, Ranking, ranked
+from neurometa.reasoners.text.ranking import Labellings, Ranking, ranked
 
 
 def reason_for(settings: Solver, outcome: Outcome, is_free: bool, row: int) -> Reason:
@@ -29,7 +29,7 @@ def reason_for(settings: Solver, outcome: Outcome, is_free: bool, row: int) -> R
         return Reason(_why_abstained(settings, outcome[int(row)], rankings, broken), broken)
     if status == INFEASIBLE:
         source = "no candidate" if is_listed else "no string that the frames can spell"
-        is_solved = all(ranking.best[0] for ranking in rankings.values())
+        is_solved = all(ranking.best.weight[0, 0] > -np.inf for ranking in rankings.values())
         return Reason("" if is_solved else f"{source} obeys the rules", broken)
 
     text = ""
@@ -40,18 +40,19 @@ def reason_for(settings: Solver, outcome: Outcome, is_free: bool, row: int) -> R
         text = "it is more probable, summed over " + ("its copies" if is_listed else "alignments")
     elif broken and not status:
         text = "no string that obeys more is probable enough"
-    pairs = {tie: best for tie, ranking in rankings.items() if len(best := ranking.best[0]) == 2}
+    pairs = {t: r.best.at(0) for t, r in rankings.items() if r.best.weight[0, 1] > -np.inf}
     if not pairs or not is_free:
         return Reason(text, broken)
-    tie = max(pairs, key=lambda tie: pairs[tie][1].log_weight - pairs[tie][0].log_weight)
-    best, second = pairs[tie]
-    odds = float(np.exp(second.log_weight - best.log_weight))
-    return Reason(text, broken, runner_up=_differences(tie, one, best, second), runner_up_odds=odds)
+    odds = {tie: float(np.exp(pair.weight[1] - pair.weight[0])) for tie, pair in pairs.items()}
+    tie = max(odds, key=odds.__getitem__)
+    rival = _differences(tie, one, pairs[tie])
+    return Reason(text, broken, runner_up=rival, runner_up_odds=odds[tie])
 
 
-def _differences(tie: Tie, one: Predictions, best: Labelling, second: Labelling) -> dict[str, Any]:
-    rival: dict[str, Any] = {tie.text: second.string} if second.string != best.string else {}
-    for name, old, new in zip(tie.others, best.others, second.others, strict=True):
+def _differences(tie: Tie, one: Predictions, pair: Labellings) -> dict[str, Any]:
+    (first, second), settings = pair.strings, (each.labels for each in pair.settings)
+    rival: dict[str, Any] = {tie.text: second} if second != first else {}
+    for name, old, new in zip(tie.others, *settings, strict=True):
         if old != new and isinstance(new, tuple):
             rival[name] = one.head(name).values[list(new)].reshape(one.head(name).shape).tolist()
         elif old != new:
@@ -62,7 +63,7 @@ def _differences(tie: Tie, one: Predictions, best: Labelling, second: Labelling)
 def _why_abstained(
     settings: Solver, one: Outcome, rankings: dict[Tie, Ranking], broken: tuple[str, ...]
 ) -> str:
-    for tie in (tie for tie, ranking in rankings.items() if not ranking.own[0].ways):
+    for tie in (tie for tie, ranking in rankings.items() if not ranking.own.settings[0, 0].ways):
         given = [name for name in tie.others if name in one.predictions.given]
         return f"the value given for {' or '.join(given)} is not among its classes"
     flags = {name for tie in rankings for name in tie.flags}

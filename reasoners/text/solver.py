@@ -100,9 +100,11 @@ def _repaired(settings: Solver, tie: Tie, predictions: Predictions, masks: Masks
 def _trust(tie: Tie, ranking: Ranking, masks: Mapping[str, Array]) -> None:
     """Where none of the tie's heads is suspect, its labels stand unless they break a hard rule."""
     marks = [flat(masks[name]) for name in (tie.text, *tie.others) if name in masks]
-    for row in np.flatnonzero(~np.hstack(marks).any(axis=1)).tolist():
-        if ranking.own[row].log_weight > -np.inf and ranking.best[row] != [ranking.own[row]]:
-            ranking.best[row], ranking.is_complete[row] = [ranking.own[row]], False
+    own = ranking.own
+    is_held = ~np.hstack(marks).any(axis=1) & (own.weight > -np.inf)[:, 0]
+    ranking.is_complete[is_held & (ranking.best.weight > own.weight)[:, 0]] = False
+    for best, held in zip(ranking.best, own, strict=True):
+        best[is_held] = held[is_held]
 
 
 def _screened(tie: Tie, predictions: Predictions, part: Part) -> Part:

@@ -20,7 +20,7 @@ from neurometa.knowledge.text.frames import Best, Frames
 from neurometa.knowledge.text.listing import listed_best, listed_mass
 from neurometa.support.arrays import Array, chunks, read_only
 
-_CHUNK_CELLS = 1 << 19
+_CHUNK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)

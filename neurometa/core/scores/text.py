@@ -7,6 +7,7 @@ the repairs. So whatever only compares labels works on it as on any head.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from neurometa.knowledge.syntax.declarations import Declarations
 from neurometa.knowledge.text.conditions import ALWAYS, Condition
 from neurometa.knowledge.text.frames import Best
 from neurometa.support.arrays import Array, Rows, read_only
+
+_FEW_STRINGS = 2000
 
 
 class Mass(NamedTuple):
@@ -65,7 +68,7 @@ class Text(Scores):
     def has_open_classes(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def strings(self) -> list[str]:
         """The model's own readings."""
         return self.strings_of(self.codes)
@@ -107,7 +110,9 @@ class Text(Scores):
         return np.array(result)
 
     def compact(self) -> Scores:
-        """The same scores, with no class but their own readings."""
+        """The same scores, without the strings of other rows if those are many."""
+        if len(self.head.classes) < _FEW_STRINGS:
+            return self
         return self._with_classes(self.head.without_strings)
 
     def take(self, rows: Rows) -> Self:

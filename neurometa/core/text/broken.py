@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from neurometa.core.predictions import Predictions
-from neurometa.core.text.cases import Cases, asked
+from neurometa.core.text.cases import Cases, asked, numbered
 from neurometa.core.text.ties import Tie, ties_of
 from neurometa.knowledge.text.conditions import Condition
 from neurometa.support.arrays import Array
@@ -45,6 +45,5 @@ def broken_in(tie: Tie, predictions: Predictions, codes: Mapping[str, Array]) ->
 
 def holds(condition: Condition, strings: list[str]) -> Array:
     """`condition.holds`, asked once for each distinct string."""
-    distinct: dict[str, int] = {}
-    which = np.array([distinct.setdefault(each, len(distinct)) for each in strings], dtype=np.intp)
-    return np.asarray(condition.holds(list(distinct))[which])
+    distinct, which = numbered(strings)
+    return np.asarray(condition.holds(distinct)[which])

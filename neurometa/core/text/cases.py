@@ -38,15 +38,23 @@ class Way(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Setting:
+    """A label for each of the tie's other heads. With an undeclared given value it has no way."""
+
+    labels: tuple[Label, ...]
+    ways: tuple[Way, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Cases:
-    """A case is a row, with a label for each of the tie's other heads."""
+    """A case is a row in one setting."""
 
     rows: Array
     log_prior: Array
-    """The log-probability of those labels."""
-    labels: list[tuple[Label, ...]]
+    """The log-probability of its labels."""
+    settings: Array
     groups: dict[tuple[Way, ...], Array]
-    """The cases, by what they ask. One with an undeclared given value has no way."""
+    """The cases, by what they ask."""
     is_own: Array
     unlisted: Array
     """For each row, a bound on the log-probability of all the labels that are in no case."""
@@ -81,14 +89,18 @@ def asked(ways: Iterable[Way], rules: Sequence[str]) -> Condition:
 class _Options(NamedTuple):
     """One head's part of `Cases`. Each row's first label is the model's own."""
 
-    by_row: list[dict[Label, float]]
+    labels: Sequence[Label]
+    which: Array
+    """(rows, choices): positions in `labels`."""
+    log_probs: Array
     unlisted: Array | float = -np.inf
     rival: Array | float = -np.inf
     has_more: Array | bool = False
 
     @classmethod
     def certain(cls, labels: Sequence[Label]) -> "_Options":
-        return cls([{label: 0.0} for label in labels])
+        distinct, which = numbered(labels)
+        return cls(distinct, which[:, None], np.zeros((len(which), 1)))
 
     @classmethod
     def of_scores(cls, predictions: Predictions, name: str, width: int, limit: float) -> "_Options":
@@ -96,11 +108,12 @@ class _Options(NamedTuple):
         if isinstance(scores, Text):
             return cls._of_text(scores, width, limit)
         every = _fillings(head, (MISSING,) * head.size)
+        labels, own = numbered([*every, *map(tuple, flat(scores.codes).tolist())])
         log_probs = scores.log_probs().reshape(len(predictions), head.size, -1)
-        totals = log_probs[:, np.arange(head.size), np.array(every)].sum(axis=2).tolist()
-        own = map(tuple, flat(scores.codes).tolist())
-        pairs = zip(own, totals, strict=True)
-        return cls([{o: -np.inf} | dict(zip(every, row, strict=True)) for o, row in pairs])
+        totals = np.full((len(predictions), len(labels)), -np.inf)
+        totals[:, : len(every)] = log_probs[:, np.arange(head.size), np.array(every)].sum(axis=2)
+        which = (own[len(every) :, None] + np.arange(len(labels))) % len(labels)
+        return cls(labels, which, np.take_along_axis(totals, which, axis=1))
 
     @classmethod
     def _of_text(cls, scores: Text, width: int, time_limit: float) -> "_Options":
@@ -117,49 +130,55 @@ class _Options(NamedTuple):
         left = np.log([max(1 - sum(map(math.exp, row.values())), 1e-9) for row in by_row])
         unlisted = np.where(has_more, left, scores.unlisted)
         last = [b.log_probs[-1] if b.is_proven and len(b.strings) == width else 0 for b in lists]
-        return cls(by_row, unlisted, np.minimum(unlisted, last), has_more)
+        sizes = np.array([len(row) for row in by_row])
+        is_used = np.arange(sizes.max()) < sizes[:, None]
+        which, log_probs = np.zeros(is_used.shape, np.intp), np.full(is_used.shape, -np.inf)
+        labels, which[is_used] = numbered([each for row in by_row for each in row])
+        log_probs[is_used] = [each for row in by_row for each in row.values()]
+        return cls(labels, which, log_probs, unlisted, np.minimum(unlisted, last), has_more)
 
 
 def _joined(tie: Tie, predictions: Predictions, options: Sequence[_Options]) -> Cases:
     count = len(predictions)
-    _require_few(math.prod(max(map(len, each.by_row), default=1) for each in options), tie.others)
-    rows, log_prior, labels, is_own = [], [], [], []
-    by_labels: dict[tuple[Label, ...], list[int]] = defaultdict(list)
-    for row in range(count):
-        for at, setting in enumerate(product(*(each.by_row[row].items() for each in options))):
-            chosen, weight = tuple(label for label, _ in setting), sum(w for _, w in setting)
-            if at == 0 or weight > -np.inf:
-                by_labels[chosen].append(len(rows))
-                rows.append(row)
-                log_prior.append(weight)
-                labels.append(chosen)
-                is_own.append(at == 0)
-    heads = [_head(tie, predictions, name) for name in tie.others]
-    groups: dict[tuple[Way, ...], list[int]] = defaultdict(list)
-    for chosen, cases in by_labels.items():
-        groups[_ways(tie, heads, chosen)] += cases
+    _require_few(math.prod(each.which.shape[1] for each in options), tie.others)
+    log_prior = np.zeros((count, 1))
+    for each in options:
+        log_prior = flat(log_prior[:, :, None] + each.log_probs[:, None])
+    rows, choice = np.nonzero((log_prior > -np.inf) | (np.arange(log_prior.shape[1]) == 0))
+    choices = np.unravel_index(choice, [*(each.which.shape[1] for each in options), 1])
+    chosen = [each.which[rows, own] for each, own in zip(options, choices, strict=False)]
+    which = np.zeros(len(rows), dtype=np.int64)
+    for each, own in zip(options, chosen, strict=True):
+        which = np.unique(which * len(each.labels) + own, return_inverse=True)[1]
 
-    unlisted, rival, has_more = (
-        np.full(count, -np.inf),
-        np.full(count, -np.inf),
-        np.zeros(count, bool),
-    )
-    tops = [np.array([max(row.values()) for row in each.by_row]) for each in options]
+    heads = [_head(tie, predictions, name) for name in tie.others]
+    order, settings = np.argsort(which, kind="stable"), np.empty(len(rows), dtype=object)
+    groups: dict[tuple[Way, ...], list[Array]] = defaultdict(list)
+    for cases in np.split(order, np.flatnonzero(np.diff(which[order], prepend=-1)))[1:]:
+        labels = tuple(
+            each.labels[own[cases[0]]] for each, own in zip(options, chosen, strict=True)
+        )
+        settings[cases] = setting = Setting(labels, _ways(tie, heads, labels))
+        groups[setting.ways].append(cases)
+
+    unlisted, rival = np.full((2, count), -np.inf)
+    has_more, tops = np.zeros(count, bool), [each.log_probs.max(axis=1) for each in options]
     for at, each in enumerate(options):
         if np.any(each.unlisted > -np.inf):
             bests = (np.maximum(tops[n], o.rival) for n, o in enumerate(options) if n != at)
             unlisted = np.logaddexp(unlisted, each.unlisted)
             rival, has_more = np.maximum(rival, each.rival + sum(bests)), has_more | each.has_more
+    by_ways = {ways: np.concatenate(cases) for ways, cases in groups.items()}
     return Cases(
-        np.array(rows, dtype=np.int64),
-        np.array(log_prior, dtype=np.float64),
-        labels,
-        {ways: np.array(cases) for ways, cases in groups.items()},
-        np.array(is_own, dtype=bool),
-        unlisted,
-        rival,
-        has_more,
+        rows, log_prior[rows, choice], settings, by_ways, choice == 0, unlisted, rival, has_more
     )
+
+
+def numbered(items: Iterable[Any]) -> tuple[list[Any], Array]:
+    """The distinct items in order, and each item's position among them."""
+    numbers: dict[Any, int] = {}
+    which = np.array([numbers.setdefault(each, len(numbers)) for each in items], dtype=np.intp)
+    return list(numbers), which
 
 
 def _head(tie: Tie, predictions: Predictions, name: str) -> Head:

@@ -17,7 +17,7 @@ from neurometa.core.text.cases import Cases, asked
 from neurometa.core.text.ties import Tie, text_scores
 from neurometa.errors import LimitError
 from neurometa.knowledge.text.conditions import Pattern
-from neurometa.knowledge.text.frames import LOG_TOLERANCE
+from neurometa.knowledge.text.frames import TOLERANCE
 from neurometa.support.arrays import Array
 
 MAX_SOFT_RULES = 6
@@ -65,7 +65,7 @@ class Evidence:
 
     def error(self, subset: int) -> Array | float:
         """How far short one of `masses` may be, besides its relative error."""
-        return self.masses[0].known - self.prices.sum() + LOG_TOLERANCE if subset else -np.inf
+        return self.masses[0].known - self.prices.sum() + np.log(TOLERANCE) if subset else -np.inf
 
     @cached_property
     def log_normaliser(self) -> Mass:

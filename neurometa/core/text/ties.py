@@ -57,7 +57,7 @@ def text_spans(predictions: Predictions) -> list[slice]:
 
 
 def text_chunks(predictions: Predictions) -> Iterator[tuple[slice, Predictions]]:
-    """Those rows, each with only its own strings as classes, so that its cost is its own."""
+    """Those rows, each at a cost that does not grow with the strings of the others."""
     bare = predictions.bare()
     for rows in text_spans(predictions):
         some = bare[rows]

@@ -22,6 +22,8 @@ class Trellis(NamedTuple):
     edge_node: Array
     node_state: Array
     node_class: Array
+    classes: Array
+    """Those that are on any edge."""
     accepts: Array
 
 
@@ -74,6 +76,7 @@ class Alphabet:
             node + states,
             np.append(np.arange(states), keys // over.width),
             np.append(np.zeros(states), keys % over.width),
+            np.unique(over.label),
         )
         return Trellis._make([*(each.astype(np.uint32) for each in arrays), over.accepts])
 

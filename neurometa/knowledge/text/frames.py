@@ -1,5 +1,6 @@
 """Exact questions about CTC frames: each is asked again, pruning less, until it is settled."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
@@ -12,10 +13,12 @@ from neurometa.knowledge.diagram import SAFE_MASS
 from neurometa.knowledge.text.alphabet import Alphabet, Trellis
 from neurometa.support.arrays import Array
 
-# All that pruning drops must weigh less than this share of the answer.
-LOG_TOLERANCE = np.log(1e-9)
-# The first cut, for each frame, as a share of what the answer is expected to weigh.
-_LOG_CUT = np.log(1e-11)
+TOLERANCE = 2e-5
+"""All that pruning drops from a mass is proven to weigh less than this share of it."""
+# That for one string, and for rows so short that precision costs little.
+_FINE_TOLERANCE, _FEW_FRAMES = 1e-10, 12
+# The first cut, for each frame, as a share of the error that can be borne.
+_LOG_CUT = np.log(0.018)
 _LOG_SAFE = np.log(SAFE_MASS)
 # Work is counted in edges. The first budget is some milliseconds, and the last some minutes.
 _FIRST_BUDGET, _LAST_BUDGET = 2**21, 2**36
@@ -39,6 +42,7 @@ class Frames:
     ) -> None:
         self._logits, self.lengths = logits, lengths.astype(np.int64)
         self.alphabet, self.time_limit = alphabet, time_limit
+        self._spaces: dict[tuple[int, bool], Any] = {}
 
     def log_mass(
         self, trellis: Trellis, rows: Array, enough: Array, shares: Array = _NO_SHARES
@@ -48,105 +52,147 @@ class Frames:
         Where it is below the row's `enough`, its error is only small against that. `shares`, laid
         out as the logits, is given each class's posterior in each frame.
         """
-        return self._settled(_kernels().masses, rows, enough, trellis, shares)
+
+        def run(logs: bool, *batch: Any) -> Any:
+            return _kernels().masses(*batch, trellis, self._space(trellis, logs), shares)
+
+        lengths = self.lengths[rows]
+        tolerance = np.log(np.where(lengths > _FEW_FRAMES, TOLERANCE, _FINE_TOLERANCE))
+        return self._settled(run, rows, tolerance + _LOG_CUT - np.log1p(lengths), enough, tolerance)
 
     def log_probs(self, strings: Sequence[str]) -> Array:
         """The log-probability of one string for each row, summed over its alignments."""
-        letters, ends = self.alphabet.encode(strings)
-        unknown = np.diff(np.append(0, np.cumsum(letters < 0))[ends])
-        rows, result = np.flatnonzero(unknown == 0), np.full(len(strings), -np.inf)
-        spelt = self.alphabet.spellings, letters, ends
-        result[rows] = self._settled(_kernels().string_masses, rows, result[rows], *spelt)
-        return result
+        rows = np.arange(len(strings))
+        spelt = self.alphabet.spellings, *self.alphabet.encode(strings), rows
+        tolerance = np.full(len(rows), np.log(_FINE_TOLERANCE))
+        return self._settled(
+            lambda _, *batch: _kernels().string_masses(*batch, *spelt),
+            rows,
+            tolerance + _LOG_CUT - np.log1p(self.lengths),
+            np.full(len(rows), -np.inf),
+            tolerance,
+        )
 
     def best(self, trellis: Trellis, row: int, k: int, floor: float, mass: float = 0.0) -> Best:
         """The k most probable accepted strings above `floor`. `mass` is that of them all."""
-        cut = max(floor, mass - 3 * k**0.5) + _LOG_CUT - np.log1p(self.lengths[row])
-        budget, deadline, best = _FIRST_BUDGET, None, Best([], [], False)
+        length = int(self.lengths[row])
+        tolerance = math.log(TOLERANCE if length > _FEW_FRAMES else _FINE_TOLERANCE)
+        cut = max(floor, mass - 3 * k**0.5) + 1.5 * _LOG_CUT - math.log1p(length)
+        budget, deadline, best = _FIRST_BUDGET, None, None
         while True:
             started = time.monotonic()
-            found, lost = self._searched(trellis, row, k, floor, cut, budget)
+            letters, ends, weights, lost, rival = self._searched(
+                trellis, row, k, floor, cut, budget
+            )
             now = time.monotonic()
             # The clock starts after the first attempt, which may have had to compile the kernel.
             growth = 8.0 if deadline is None else min(8, (deadline - now) / (now - started))
-            deadline = deadline or now + self.time_limit
-            if found.is_proven:
-                known = found.log_probs[-1] if len(found.strings) == k else floor
-                is_settled, finer = _judged(np.array(cut), np.array(known), np.array(lost))
-                if is_settled:
-                    return found
-                cut = float(finer)
-            else:
+            deadline, is_settled = deadline or now + self.time_limit, False
+            if math.isnan(rival):
                 budget = int(budget * growth)
-            best = found._replace(is_proven=False) if found.strings else best
-            if growth < 1.5 or budget > _LAST_BUDGET:
-                return best
+            else:
+                # No other string can gain more than was dropped, so that must fit in the gap.
+                known = weights.min() if len(weights) == k else floor
+                gap = -math.expm1(min(rival - known, 0)) if known > -np.inf else 0
+                slack = math.log(gap + math.exp(tolerance))
+                is_settled, cut = _judged(cut, known, lost, slack)
+            best = (letters, ends, weights) if len(weights) or is_settled else best
+            if is_settled or (growth < 1.5 and budget != _FIRST_BUDGET) or budget > _LAST_BUDGET:
+                return self._rescored(row, *best, is_settled) if best else Best([], [], False)
 
     def _searched(
         self, trellis: Trellis, row: int, k: int, floor: float, cut: float, budget: int
-    ) -> tuple[Best, float]:
+    ) -> tuple[Array, Array, Array, float, float]:
         logs = bool(cut < _LOG_SAFE)
-        frames = self._weights(logs)[row, : self.lengths[row]]
-        cut, floor = map(float, (cut, floor) if logs else np.exp([cut, floor]))
-        found, tree, lost, is_done = _kernels().best_strings(
-            frames, logs, cut, budget, trellis, self.alphabet.spellings, k, floor
+        frames, space = self._weights(logs)[row, : self.lengths[row]], self._space(trellis, logs)
+        cut, floor = map(float if logs else math.exp, (cut, floor))
+        (letters, ends, weights), *bounds = _kernels("prefix_search").best_strings(
+            frames, logs, cut, budget, trellis, space, self.alphabet.spellings, k, floor
         )
-        found.sort(reverse=True)
-        lost, *weights = _in_logs(np.array([lost, *(weight for weight, _ in found)]), logs).tolist()
-        return Best([self._spelt(tree, prefix) for _, prefix in found], weights, is_done), lost
+        found = _in_logs(np.append(bounds, weights), logs)
+        return letters, ends, found[2:], found[0], found[1]
 
-    def _spelt(self, tree: Array, prefix: int) -> str:
-        letters = []
-        while prefix:
-            letters.append(self.alphabet.characters[tree.item(prefix, 1)])
-            prefix = tree.item(prefix, 0)
-        return "".join(reversed(letters))
+    def _rescored(self, row: int, letters: Array, ends: Array, least: Array, proven: bool) -> Best:
+        """The search is coarse, so the strings that it found are weighed again."""
+        if not len(least):
+            return Best([], [], proven)
+        text = "".join([self.alphabet.characters[letter] for letter in letters.tolist()])
+        cuts = least + math.log(_FINE_TOLERANCE / (1 + len(letters) * self.lengths[row]))
+        in_logs, rows = bool(cuts.min() < _LOG_SAFE), np.full(len(least), row)
+        batch = self._weights(in_logs), self.lengths, np.arange(len(least)), in_logs
+        spelt = self.alphabet.spellings, letters, ends, rows
+        found = _kernels().string_masses(
+            *batch, cuts if in_logs else np.exp(cuts), _LAST_BUDGET, *spelt
+        )
+        logs = _in_logs(found[0], in_logs).tolist()
+        order = sorted(range(len(logs)), key=lambda at: -logs[at])
+        return Best(
+            [text[ends[at] : ends[at + 1]] for at in order], [logs[at] for at in order], proven
+        )
 
-    def _settled(self, kernel: Callable[..., Array], rows: Array, enough: Array, *of: Any) -> Array:
+    def _settled(
+        self, run: Callable[..., Array], rows: Array, cuts: Array, enough: Array, tolerance: Array
+    ) -> Array:
         result, pending = np.empty(len(rows)), np.arange(len(rows))
-        cuts = _LOG_CUT - np.log1p(self.lengths[rows])
-        budget = int(np.clip(self.time_limit * _EDGES_A_SECOND, _FIRST_BUDGET, _LAST_BUDGET))
+        budget = int(min(max(self.time_limit * _EDGES_A_SECOND, _FIRST_BUDGET), _LAST_BUDGET))
         while len(pending):
             # Plain probabilities go first, and logarithms take the rows that those leave.
             logs = bool((cuts[pending] < _LOG_SAFE).all())
             is_now = (cuts[pending] < _LOG_SAFE) == logs
             now, cut = pending[is_now], cuts[pending[is_now]]
             batch = self._weights(logs), self.lengths, rows[now], logs
-            found = kernel(*batch, cut if logs else np.exp(cut), budget, *of)
-            result[now], lost = _in_logs(found, logs)
-            is_settled, cuts[now] = _judged(cut, np.maximum(result[now], enough[now]), lost)
-            pending = np.append(pending[~is_now], now[~is_settled])
+            result[now], lost = _in_logs(
+                run(logs, *batch, cut if logs else np.exp(cut), budget), logs
+            )
+            known, pending = np.maximum(result[now], enough[now]), pending[~is_now]
+            again = []
+            for at in np.flatnonzero(~((lost <= known + tolerance[now]) & (known > _LOG_SAFE))):
+                is_settled, cuts[now[at]] = _judged(
+                    cut[at], known[at], lost[at], tolerance[now[at]]
+                )
+                again += [] if is_settled else [now[at]]
+            pending = np.append(pending, again).astype(np.intp) if again else pending
         return np.minimum(result, 0)
+
+    def _space(self, trellis: Trellis, logs: bool) -> Any:
+        """The trellis is kept with its workspace, so that its id stays its own."""
+        if (key := (id(trellis), logs)) not in self._spaces:
+            self._spaces = dict(list(self._spaces.items())[-7:])
+            self._spaces[key] = trellis, _kernels().workspace(trellis, self._logits.shape[2], logs)
+        return self._spaces[key][1]
 
     def _weights(self, logs: bool) -> Array:
         return self._log_probs if logs else self._probs
 
     @cached_property
     def _probs(self) -> Array:
-        probs = self._shifted()
-        np.exp(probs, out=probs)
-        probs /= np.einsum("rtc->rt", probs)[..., None]
+        with np.errstate(over="ignore"):
+            probs = np.exp(self._logits, dtype=np.float64, order="C")
+        sums = np.einsum("rtc->rt", probs)
+        # Finding each frame's top takes longer than all the rest, and is seldom needed.
+        if not ((sums > 1e-30) & (sums < 1e100)).all():
+            return np.exp(self._log_probs)
+        probs *= 1 / sums[..., None]
         return probs
 
     @cached_property
     def _log_probs(self) -> Array:
-        shifted = self._shifted()
+        top = self._logits.max(axis=2, keepdims=True)
+        shifted = np.subtract(self._logits, top, dtype=np.float64, order="C")
         return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True)))
 
-    def _shifted(self) -> Array:
-        top = self._logits.max(axis=2, keepdims=True)
-        return np.asarray(np.subtract(self._logits, top, dtype=np.float64, order="C"))
 
-
-def _judged(cut: Array, known: Array, lost: Array) -> tuple[Array, Array]:
+def _judged(cut: float, known: float, lost: float, tolerance: float) -> tuple[bool, float]:
     """Whether an answer that weighs `known` stands, and if not, the cut to try next."""
-    is_safe = (cut < _LOG_SAFE) | (known > _LOG_SAFE)
-    is_settled = (is_safe & (lost <= known + LOG_TOLERANCE)) | np.isnan(known)
-    with np.errstate(invalid="ignore"):
-        # What is dropped falls about in step with the cut.
-        finer = cut + np.minimum(known + LOG_TOLERANCE - lost, 0) - 2
-    blind = np.where(cut < _LOG_SAFE, -np.inf, 2 * cut)
-    return is_settled, np.where(np.isneginf(lost), -np.inf, np.where(known > -np.inf, finer, blind))
+    is_safe = cut < _LOG_SAFE or known > _LOG_SAFE
+    if math.isnan(known) or (is_safe and lost <= known + tolerance):
+        return True, cut
+    if lost == -np.inf:
+        return False, -np.inf
+    if known == -np.inf:
+        return False, -np.inf if cut < _LOG_SAFE else 1.5 * cut
+    # What is dropped falls about in step with the cut.
+    return False, cut + 1.1 * min(known + tolerance - lost, 0) - 1
 
 
 def _in_logs(weights: Array, already: bool) -> Array:
@@ -155,5 +201,5 @@ def _in_logs(weights: Array, already: bool) -> Array:
 
 
 @cache
-def _kernels() -> Any:
-    return import_module("neurometa.knowledge.text.kernels")
+def _kernels(module: str = "kernels") -> Any:
+    return import_module(f"neurometa.knowledge.text.{module}")

@@ -62,14 +62,11 @@ def _all(tie: Tie, predictions: Predictions, first_row: int) -> _Terms:
 
 
 def _best(tie: Tie, predictions: Predictions) -> _Terms:
-    found = [(row, a[0]) for row, a in enumerate(ranked(_SETTINGS, tie, predictions, 1).best) if a]
-    strings = [""] * len(predictions)
-    for row, answer in found:
-        strings[row] = answer.string
-    logs = Evidence(tie, predictions, tie.prices).reader.log_probs(strings)
+    weight, strings, _ = ranked(_SETTINGS, tie, predictions, 1).best.at(np.s_[:, 0])
+    logs = Evidence(tie, predictions, tie.prices).reader.log_probs(strings.tolist())
     return [
-        (Words(frozenset([answer.string])), np.array([row]), answer.log_weight - logs[row])
-        for row, answer in found
+        (Words(frozenset([strings[row]])), np.array([row]), weight[row] - logs[row])
+        for row in np.flatnonzero(weight > -np.inf)
     ]
 
 
