@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.core.contracts import require_fitted
+from neurometa.core.contracts import require_fitted, require_no_text
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.core.truth import Truth
@@ -34,6 +34,7 @@ class _DetectionRules(RuleLearner, ABC):
         """Choose among (conditions, rows). `actual` counts all rows truly of the class."""
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
+        require_no_text(self, predictions)
         predictions, truth = labelled(predictions, labels)
         rules = []
         for cases in self._cases(predictions, truth, self.head):

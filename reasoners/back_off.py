@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.core.contracts import require_fitted
+from neurometa.core.contracts import require_fitted, require_no_text
 from neurometa.core.explanation import Note, Reason
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import GENERALISED, KEPT, Outcome
@@ -58,6 +58,7 @@ class BackOff:
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "BackOff":
         """With no labels, the target is met by the model's own probabilities, right or wrong."""
+        require_no_text(self, predictions)
         require_probability("precision", self.precision)
         require_probability("delta", self.delta)
         predictions, hierarchy, name = self._located(predictions)

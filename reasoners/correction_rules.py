@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.contracts import require_no_text
 from neurometa.core.explanation import Note, Reason
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
@@ -45,6 +46,7 @@ class CorrectionRules(RuleLearner):
     min_evidence: float = 3.0
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "CorrectionRules":
+        require_no_text(self, predictions)
         if not self.min_evidence > 0:
             raise InputError(f"min_evidence must be above 0, not {self.min_evidence!r}.")
         predictions, truth = labelled(predictions, labels)

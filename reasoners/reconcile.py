@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurometa.core.contracts import Cue, checked_score, fitted_copy, require_fitted
+from neurometa.core.contracts import (
+    Cue,
+    checked_score,
+    fitted_copy,
+    require_fitted,
+    require_no_text,
+)
 from neurometa.core.explanation import Note, Reason
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
@@ -62,6 +68,7 @@ class Reconcile:
 
     def fit(self, predictions: Predictions, labels: Any = None) -> "Reconcile":
         """True labels are needed only if the detector needs them."""
+        require_no_text(self, predictions)
         if not 0 <= self.max_conflict <= 1:
             raise InputError(f"max_conflict must be from 0 to 1, not {self.max_conflict!r}.")
         predictions, views = _views(predictions, self.head, self.models)

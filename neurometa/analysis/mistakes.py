@@ -9,6 +9,7 @@ import numpy as np
 from neurometa.analysis.shared.labelled_slots import Slots, one_head
 from neurometa.core.predictions import Predictions
 from neurometa.support.arrays import Array, chunks, flat
+from neurometa.support.edits import edits
 from neurometa.support.results import Result, Table, Undefined
 
 _UNSTATED = Undefined("the model states only the confidence of its own label")
@@ -36,9 +37,14 @@ class LabelError(Result):
 def confusions(
     predictions: Predictions, labels: Any, *, head: str | None = None
 ) -> Table[Confusion]:
-    """Each (true, predicted) pair that the model mixes up, commonest first."""
+    """Each (true, predicted) pair that the model mixes up, commonest first.
+
+    For a text head the pairs are characters, with '' where one was missed or added.
+    """
     keys = ("true", "predicted")
     slots = Slots.of(predictions, labels, head)
+    if slots.head.is_text:
+        return Table(keys, _of_characters(slots))
     if slots.head.attributes:
         return Table(keys, reason="the attributes of a multi-label head are not alternatives")
     wrong = slots.before != slots.true
@@ -74,13 +80,15 @@ def label_errors(
     doubted = wrong.copy()
     doubted[known] &= _is_seldom_wrong(flat(scores.log_confidence())[known], wrong[known])
     belief, rows = np.zeros(confidence.shape), np.flatnonzero(doubted.any(axis=1))
+    if declared.is_text:
+        belief[rows, 0], rows = np.exp(scores.take(rows).log_prob(true[rows, 0])), rows[:0]
     for part in chunks(len(rows), declared.size * len(declared.classes)):
         some = rows[part]
         log_probs = scores.take(some).log_probs().reshape(len(some), declared.size, -1)
         at_label = np.take_along_axis(log_probs, np.maximum(true[some], 0)[..., None], -1)
         belief[some] = np.exp(at_label[..., 0])
     order = np.argsort((belief - confidence)[doubted], kind="stable")
-    is_stated = scores.has_distribution or bool(declared.attributes)
+    is_stated = scores.has_distribution or bool(declared.attributes) or declared.is_text
     records = {
         (row, declared.slot_name(slot)): LabelError(
             declared.classes[true[row, slot]],
@@ -91,6 +99,15 @@ def label_errors(
         for row, slot in np.argwhere(doubted)[order].tolist()
     }
     return Table(keys, records)
+
+
+def _of_characters(slots: Slots) -> dict[tuple[str, str], Confusion]:
+    """An added character has no true class, so its share is of the rows."""
+    true, said = (slots.head.values[codes].tolist() for codes in (slots.true, slots.before))
+    found = (edits(a, b) for a, b in zip(true, said, strict=True) if a != b)
+    pairs = Counter(sorted((edit.old, edit.new) for each in found for edit in each))
+    actual, errors = Counter("".join(true)) + Counter({"": len(true)}), pairs.total()
+    return {pair: Confusion(n, n / actual[pair[0]], n / errors) for pair, n in pairs.most_common()}
 
 
 def _is_seldom_wrong(log_confidence: Array, is_disputed: Array) -> Array:

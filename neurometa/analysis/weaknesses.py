@@ -110,7 +110,7 @@ def weak_spots(
 
 def _classes(truth: Truth, heads: list[str]) -> Iterator[_Parts]:
     for name in heads:
-        if (codes := truth.codes[name]).ndim == 1:
+        if (codes := truth.codes[name]).ndim == 1 and not truth.heads[name].is_text:
             prefix = f"{name} = " if len(heads) > 1 else ""
             names = [f"{prefix}{each}" for each in truth.heads[name].classes]
             yield _Parts("class", np.where(codes < 0, len(names), codes), [*names, None])

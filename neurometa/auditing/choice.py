@@ -22,6 +22,7 @@ from neurometa.core.contracts import (
 )
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
+from neurometa.core.text.ties import ties_of
 from neurometa.core.truth import Truth
 from neurometa.correction.claims import Run
 from neurometa.correction.corrector import Corrector, fit_in, trial_for
@@ -44,6 +45,7 @@ from neurometa.support.rows import FrozenMap
 _TUNING_ROWS = (2_000, 10_000)
 _TUNING_SCORES = 3_000_000
 _FEWEST_TO_LEARN = 6
+_FIRST_WEIGHT = 5.0
 
 
 class _Tried(NamedTuple):
@@ -149,13 +151,37 @@ class Choice:
     def _reasoners(self) -> list[Reasoner]:
         can_learn = self._can_learn(self.marks.known)
         found = _candidate_reasoners(self.predictions, self._head, self.metric, can_learn)
+        found = [each for each in found if not unmet_need(each, self.predictions)]
         knowledge = self.predictions.knowledge
+        if knowledge and self.predictions.text_heads:
+            return self._on_text(knowledge, found) if can_learn else found
         if knowledge and _weighs_heads(self.predictions, knowledge):
             by_truth = broken_by_truth(self.tuning, self.tuning_truth)
             broken = [by_truth[name] for name, rule in knowledge.rules.items() if rule.is_hard]
             if self._can_learn(self.marks.known & ~np.any(broken, axis=0)):
                 found.append(reasoners.MostProbable(knowledge, fit_heads=True))
         return found
+
+    def _on_text(self, knowledge: Knowledge, as_stated: list[Reasoner]) -> list[Reasoner]:
+        """Real truths break real rules, so the rules on text are also tried with fitted weights.
+
+        A hard form that the truths do break is left out: its confidence is not to be believed.
+        """
+        ties, document = ties_of(self.tuning), knowledge.to_dict()
+        hard = [name for tie in ties for name in tie.hard]
+        if not hard and not any(tie.soft for tie in ties):
+            return as_stated
+        for name in hard:
+            document["rules"][name]["weight"] = _FIRST_WEIGHT
+        soft = reasoners.MostProbable(
+            Knowledge(**document) if hard else knowledge, fit_weights=True
+        )
+        try:
+            self.trial.tuning.fitted(soft)
+        except InputError:  # such as too many soft rules, or no truth among the candidates
+            return as_stated
+        by_truth = broken_by_truth(self.tuning, self.tuning_truth)
+        return [soft] if any(by_truth[name].any() for name in hard) else [*as_stated, soft]
 
     def _can_learn(self, rows: Array) -> bool:
         """Whether these tuning rows come from enough groups to fit anything on."""
@@ -268,7 +294,7 @@ def _weighs_heads(predictions: Predictions, knowledge: Knowledge) -> bool:
 
 
 def held_out_share(predictions: Predictions, truth: Truth) -> float:
-    width = sum(head.size * len(head.classes) for head in predictions.heads.values())
+    width = sum(h.size * len(h.without_strings.classes) for h in predictions.heads.values())
     tuning_rows = np.clip(_TUNING_SCORES / max(width, 1), *_TUNING_ROWS)
     known = sum(flat(codes >= 0).any(axis=1) for codes in truth.codes.values())
     return max(HELD_OUT, float(1 - tuning_rows / max(np.count_nonzero(known), 1)))

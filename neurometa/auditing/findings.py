@@ -268,11 +268,12 @@ class Findings:
     def by_head(self) -> dict[str, dict[str, Any]]:
         """For each scored head, the result of each method that takes one, by the method's name."""
         of_any = [self.per_class, self.detection, self.reassignment, self.unfitted_classes]
-        of_predicted = [*of_any, self.confusions, self.label_errors]
+        of_mistakes, predictions = [self.confusions, self.label_errors], self.outcome.predictions
         return {
             head: {
                 method.__name__: method(head)
-                for method in (of_predicted if head in self.outcome.predictions.heads else of_any)
+                for method in of_any * (head not in predictions.text_heads)
+                + of_mistakes * (head in predictions.heads)
             }
             for head in self.heads
         }

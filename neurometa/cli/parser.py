@@ -132,7 +132,7 @@ def _add_predictions(command: ArgumentParser, with_labels: bool = False) -> None
     add("--separator", metavar="C", help="of a text file (found from the header)")
     add("--encoding", metavar="E", help="of a text file (UTF-8, UTF-16 or Windows-1252)")
     add("--sheet", metavar="NAME", help="of a workbook (the one that holds predictions)")
-    add("--form", choices=["logits", "probs", "pred"], help="what one bare array holds")
+    add("--form", choices=["logits", "probs", "pred", "ctc"], help="what one bare array holds")
     if with_labels:
         add("--labels", type=Path, metavar="L.npy", help="the true labels for one bare array")
 

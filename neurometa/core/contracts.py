@@ -156,9 +156,8 @@ def unmet_need(part: object, predictions: Predictions) -> str | None:
     if not (needs := needs_of(part)) and not predictions.text_heads:
         return None
     head, reads_text = head_of(part), getattr(part, "reads_text", False)
-    if predictions.text_heads and not reads_text and _is_built_in(part):
-        for name in (name for name in predictions.text_heads if head in (None, name)):
-            return f"fixed classes in place of the text head {name!r}"
+    if name := _refused_text(part, predictions):
+        return f"fixed classes for head {name!r}"
     if not needs:
         return None
     scores = [predictions.scores(name) for name in ([head] if head else predictions.heads)]
@@ -183,8 +182,17 @@ def unmet_need(part: object, predictions: Predictions) -> str | None:
     return None
 
 
+def require_no_text(part: object, predictions: Predictions) -> None:
+    """The part of `require_needs` that holds before a part is fitted."""
+    if name := _refused_text(part, predictions):
+        raise InputError(
+            f"{name_of(part)} works on fixed classes, so it cannot take the text head {name!r}."
+        )
+
+
 def require_needs(part: object, predictions: Predictions) -> None:
     if need := unmet_need(part, predictions):
+        require_no_text(part, predictions)
         raise InputError(f"{name_of(part)} needs {need}, which these predictions do not have.")
 
 
@@ -241,6 +249,12 @@ def assessed(reasoner: Any, predictions: Predictions) -> Outcome:
         return Outcome.unchanged(predictions)
     outcome: Outcome = reasoner.assess(predictions)
     return outcome.with_heads_of(predictions)
+
+
+def _refused_text(part: object, predictions: Predictions) -> str | None:
+    if getattr(part, "reads_text", False) or not (predictions.text_heads and _is_built_in(part)):
+        return None
+    return next((name for name in predictions.text_heads if head_of(part) in (None, name)), None)
 
 
 def _is_built_in(part: object) -> bool:

@@ -73,6 +73,7 @@ BUILT_INS = {
     "learning.NeuralSolver": "learning.nasr.mask_and_solver:NeuralSolver",
     "learning.Schedule": "learning.schedule:Schedule",
     "metrics.Accuracy": "proof.metrics:Accuracy",
+    "metrics.Characters": "proof.metrics:Characters",
     "metrics.ClassMetric": "proof.metrics:ClassMetric",
     "metrics.Costs": "proof.metrics:Costs",
     "metrics.Exact": "proof.metrics:Exact",

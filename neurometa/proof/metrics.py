@@ -5,7 +5,7 @@ A `RowMetric` is a weighted mean of per-row scores, and so has a finite-sample b
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
@@ -21,6 +21,7 @@ from neurometa.proof.row_metric import spelt
 from neurometa.proof.scene_metrics import SCENE_METRICS
 from neurometa.proof.tallies import Tally, class_scores, mean_of_defined
 from neurometa.support.arrays import Array, flat
+from neurometa.support.edits import edit_distance
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,27 @@ class Accuracy(RowMetric):
 
     def __str__(self) -> str:
         return spelt("accuracy", self.head)
+
+
+@dataclass(frozen=True)
+class Characters(RowMetric):
+    """1 − the edit distance to the true string ÷ the longer length, averaged over rows."""
+
+    head: str | None = None
+
+    def rows(self, outcome: Outcome, truth: Truth) -> RowScores:
+        name, *others = scored_heads(outcome, truth, self.head)
+        if others or not truth.heads[name].is_text:
+            raise InputError("The metric `characters` needs one text head: `characters:HEAD`.")
+        right, known = label_marks(outcome, truth, name).by_row()
+        values, said, true = right.astype(float), outcome.text(name), truth.heads[name].values
+        for row in np.flatnonzero(known & ~right).tolist():
+            pair = str(said[row]), str(true[truth.codes[name][row]])
+            values[row] = 1 - edit_distance(*pair) / max(1, *map(len, pair))
+        return RowScores(values, known.astype(float))
+
+    def __str__(self) -> str:
+        return spelt("characters", self.head)
 
 
 @dataclass(frozen=True)
@@ -175,7 +197,13 @@ class ClassMetric:
 
 Metric: TypeAlias = RowMetric | ClassMetric
 
-_NAMES = ("exact", "accuracy", "precision", "recall", "f1", *SCENE_METRICS)
+_OF_HEADS: dict[str, Callable[[str | None], RowMetric]] = {
+    "exact": Exact,
+    "accuracy": Accuracy,
+    "characters": Characters,
+    **SCENE_METRICS,
+}
+_NAMES = (*_OF_HEADS, "precision", "recall", "f1")
 
 
 def parse_metric(metric: str | Metric) -> Metric:
@@ -187,10 +215,8 @@ def parse_metric(metric: str | Metric) -> Metric:
     head = head or None
     if name not in _NAMES:
         raise InputError(f"Unknown metric {name!r}. {suggest(name, _NAMES)}")
-    if name in SCENE_METRICS and label is None:
-        return SCENE_METRICS[name](head)
-    if name in (*SCENE_METRICS, "exact", "accuracy"):
+    if name in _OF_HEADS:
         if label is not None:
             raise InputError(f"The metric `{name}` takes no class: use precision, recall or f1.")
-        return Exact(head) if name == "exact" else Accuracy(head)
+        return _OF_HEADS[name](head)
     return Recall(head, label) if name == "recall" else ClassMetric(name, head, label)

@@ -27,6 +27,6 @@ def edits(before: str, after: str) -> tuple[Edit, ...]:
     from rapidfuzz.distance import Levenshtein
 
     return tuple(
-        Edit(at, "" if kind == "insert" else before[at], "" if kind == "delete" else after[to])
-        for kind, at, to in Levenshtein.editops(before, after).as_list()
+        Edit(i, "" if kind == "insert" else before[i], "" if kind == "delete" else after[j])
+        for kind, i, j in Levenshtein.editops(before, after).as_list()
     )

@@ -15,7 +15,8 @@ _NAMED = 5
 
 
 def sections(audit: Findings) -> list[Section]:
-    return [_classes(audit, head, tables) for head, tables in audit.by_head.items()]
+    by_head = audit.by_head.items()
+    return [_classes(audit, head, tables) for head, tables in by_head if "per_class" in tables]
 
 
 def _classes(audit: Findings, head: str, tables: dict[str, Any]) -> Section:

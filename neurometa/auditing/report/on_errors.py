@@ -172,10 +172,11 @@ def confusions(audit: Findings, head: str) -> Section:
     if not found:
         text = wording.undefined(found.reason) if found.reason else "No class is taken for another."
         return Section(title, text)
+    name = _character if audit.truth.heads[head].is_text else str
     rows = [
         [
-            str(true),
-            str(said),
+            name(true),
+            name(said),
             count(n.count),
             percent(n.share_of_class),
             percent(n.share_of_errors),
@@ -211,6 +212,10 @@ def label_errors(audit: Findings, head: str) -> Section:
         "These are leads: a model can be confidently wrong. Correcting only the labels that it "
         "disputes flatters it.",
     )
+
+
+def _character(text: object) -> str:
+    return repr(text) if text else "nothing"
 
 
 def _source(audit: Findings) -> str:

@@ -16,6 +16,7 @@ from neurometa.auditing.report import (
     on_errors,
     on_scenes,
     on_suggestions,
+    on_text,
     on_threshold,
     on_weak_spots,
     opening,
@@ -25,7 +26,7 @@ from neurometa.auditing.report.page import Report, Section
 
 Topic: TypeAlias = Callable[[Findings], Iterable[Section | None]]
 
-_CORRECTING: list[Topic] = [on_scenes.sections, on_correction.sections]
+_CORRECTING: list[Topic] = [on_scenes.sections, on_text.sections, on_correction.sections]
 _ABSTAINING: list[Topic] = [on_errors.sections]
 _BY_CLASS: list[Topic] = [by_class.sections]
 _TO_LOOK_AT: list[Topic] = [on_weak_spots.sections, on_errors.mistakes]

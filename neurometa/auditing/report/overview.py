@@ -6,7 +6,7 @@ from neurometa.auditing.findings import Findings
 from neurometa.auditing.report import on_suggestions, wording
 from neurometa.auditing.report.page import Cell
 from neurometa.auditing.report.wording import count, level, metric_value, percent, several
-from neurometa.core.contracts import name_of
+from neurometa.core.contracts import knowledge_of, name_of
 from neurometa.core.outcome import STATUSES
 from neurometa.reasoners.most_probable import MostProbable
 
@@ -66,7 +66,8 @@ def warnings(audit: Findings) -> list[str]:
 
 def rule_warning(audit: Findings) -> str | None:
     """Soft rules and rules that only flag expect exceptions, so they raise no warning."""
-    knowledge = audit.outcome.predictions.knowledge
+    policy = audit.diagnosis.policy
+    knowledge = knowledge_of(policy and policy.reasoner) or audit.outcome.predictions.knowledge
     lenient = (
         {rule.name for rule in knowledge.rules.values() if not rule.is_hard} if knowledge else ()
     )

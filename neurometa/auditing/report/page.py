@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeAlias
 from neurometa.auditing.report.charts import Chart
 from neurometa.auditing.report.drawings import Pictures, Timelines
 from neurometa.support.atomic import PathLike, atomic_write
+from neurometa.support.edits import edits
 from neurometa.support.results import Undefined, plain
 
 Cell: TypeAlias = str | Undefined
@@ -23,6 +24,28 @@ _TEXT_ROWS = 8
 
 class Tag(str):
     """A verdict in a grid, which HTML colours."""
+
+
+class Difference(str):
+    """A change to a string, as `1[O→0].5[+0]`. HTML strikes out and underlines instead."""
+
+    stretches: Sequence[tuple[str, str]] = ()
+    """The text before and after, in turn."""
+
+    @classmethod
+    def of(cls, before: str, after: str) -> "Difference":
+        stretches, end = [], 0
+        for at, old, new in edits(before, after):
+            stretches += [(before[end:at],) * 2, (old, new)]
+            end = at + len(old)
+        stretches.append((before[end:],) * 2)
+        marks = (
+            a if a == b else f"[{a}→{b}]" if a and b else f"[+{b}]" if b else f"[−{a}]"
+            for a, b in stretches
+        )
+        difference = cls("".join(marks))
+        difference.stretches = stretches
+        return difference
 
 
 @dataclass(frozen=True)
@@ -179,6 +202,7 @@ def _template() -> Any:
     )
     environment.tests["uncomputed"] = lambda cell: isinstance(cell, Undefined)
     environment.tests["tag"] = lambda cell: isinstance(cell, Tag)
+    environment.tests["difference"] = lambda cell: isinstance(cell, Difference)
     return environment.get_template("page.html")
 
 
