@@ -29,7 +29,8 @@ def invalid_repairs(outcome):
 def sudoku(data, results):
     for name in ("clues34", "clues17"):
         boards, labels = load(data / "sudoku", f"{name}.npz")
-        reasoner = reasoners.MostProbable(boards.knowledge, progress=False)
+        # The solvers give no confidence. `searches.py` has the cost of ours.
+        reasoner = reasoners.MostProbable(boards.knowledge, progress=False, bound_work=0)
         outcome = reasoner.repair(boards)
         results.add(
             f"{name}: read right before, %", share_right(boards.labels["cell"], labels["cell"])

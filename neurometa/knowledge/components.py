@@ -66,7 +66,7 @@ class Component:
             return False
         paths, space = self._compiled
         roomy = Workspace(list(space.rank), space.sizes, space.max_cells)
-        tables = [listed(each) for each in self.conditions if isinstance(each, OneOf)]
+        tables = [listed(each) for each in self.condition.nodes if isinstance(each, OneOf)]
         graphs = [paths.layers, *(prefix_tree(table, roomy) for table in tables)]
         return any(dense_cells(layers, space.sizes) > MAX_CELLS for layers in graphs)
 

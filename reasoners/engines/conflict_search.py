@@ -135,11 +135,6 @@ class _Tree(dict[int, list[tuple[float, int]]]):
     def regret(self, node: _Node) -> float:
         return math.fsum([self[slot][rank][0] for slot, rank in node.ranks.items()])
 
-    def step(self, ranks: Ranks, slot: int) -> float:
-        """What it costs to move a slot to its next class."""
-        options, rank = self[slot], ranks.get(slot, 0)
-        return options[rank + 1][0] - options[rank][0]
-
     def precedence(self, node: _Node) -> tuple[Any, ...]:
         """Among tied nodes, no later than any reading that the node stands for."""
         if node.siblings:
@@ -154,16 +149,21 @@ class _Tree(dict[int, list[tuple[float, int]]]):
         """By rising bound. Each conflict is charged its cheapest way out, but no step twice."""
         ranks, pinned, bound = node.ranks, node.pinned, self.regret(node)
         movable = [[slot for slot in each if not pinned >> slot & 1] for each in conflicts]
-        unpaid = {slot: self.step(ranks, slot) for slot in set().union(*movable)}
+        # What it costs to move each slot to its next class.
+        unpaid = {slot: self[slot][1][0] for slot in set().union(*movable)}
+        for slot in unpaid.keys() & ranks.keys():
+            unpaid[slot] = self[slot][ranks[slot] + 1][0] - self[slot][ranks[slot]][0]
         for slots in sorted(movable, key=len):
             if (charge := min(map(unpaid.__getitem__, slots), default=math.inf)) == math.inf:
                 return iter(())
             bound += charge
             for slot in slots:
                 unpaid[slot] -= charge
-        # Branch on the conflict with the fewest cheap ways out.
-        slots = min(movable, key=lambda each: sum(math.exp(-max(unpaid[s], 0)) for s in each))
-        slots.sort(key=unpaid.__getitem__)
+        if len(movable) > 1:
+            # Branch on the conflict with the fewest cheap ways out.
+            ease = {slot: math.exp(-abs(cost)) for slot, cost in unpaid.items()}
+            movable.sort(key=lambda each: sum(map(ease.__getitem__, each)))
+        slots = sorted(movable[0], key=unpaid.__getitem__)
         return self._moves(node, slots, np.maximum([bound + unpaid[s] for s in slots], node.bound))
 
     def _moves(self, node: _Node, slots: list[int], bounds: Array) -> Iterator[_Node]:

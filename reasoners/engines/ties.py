@@ -40,8 +40,10 @@ def in_order(queue: list[tuple[float, Node]], key: Callable[[Node], Any]) -> Ite
             level = queue[0][0] + TIE
         while queue and queue[0][0] <= level:
             node = heapq.heappop(queue)[1]
+            if not tied and not (queue and queue[0][0] <= level):
+                break
             heapq.heappush(tied, (key(node), node))
-        yield heapq.heappop(tied)[1]
+        yield heapq.heappop(tied)[1] if tied else node
 
 
 def tilts(own: Reading, weights: Array, layout: Layout) -> Iterator[tuple[Sequence[int], Array]]:

@@ -14,8 +14,9 @@ from neurometa.support.arrays import Array
 
 # The clock and Ctrl-C are looked at this often.
 _CONFLICTS = 2000
-# Each spent switch slows every later call, so after this many the solver starts afresh.
-_SWITCHES = 500
+# Each spent switch slows every later call, so the solver starts afresh after this many.
+# A large problem takes longer to state, and waits for more.
+_SWITCHES = 200
 
 
 class SatOracle(Oracle):
@@ -60,7 +61,8 @@ class SatOracle(Oracle):
         if not is_switched:
             yield assumptions
             return
-        if self._switch - self._clauses.variables > max(_SWITCHES, self._clauses.variables // 2):
+        stated = self._clauses
+        if self._switch - stated.variables > max(_SWITCHES, len(stated.clauses) // 8):
             self._start()
         self._switch += 1
         for codes in query.unlike:
