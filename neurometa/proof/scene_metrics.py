@@ -51,7 +51,7 @@ class WholeScenes(SceneMetric):
 
     def _scores(self, outcome: Outcome, truth: Truth, scenes: Scenes) -> tuple[Array, Array]:
         right, known = (
-            np.logical_and.reduceat(marks.all(axis=1)[scenes.sequence], scenes.starts[:-1])
+            np.logical_and.reduceat(marks[scenes.sequence].min(axis=1), scenes.starts[:-1])
             for marks in label_marks(outcome, truth, self.head)
         )
         return scenes.sequence[scenes.starts[:-1]][known], right[known]

@@ -11,13 +11,14 @@ from neurometa.core.outcome import STATUSES
 from neurometa.reasoners.most_probable import MostProbable
 
 _NAMED_RULES = 3
+_FEW_GROUPS = 200
 
 
 def headline(audit: Findings) -> str:
     if not audit.rows:
         return "The correction is unproven: there are no rows to test it on."
     before, after = (metric_value(audit.metric, value) for value in (audit.before, audit.after))
-    rows = several(audit.rows, "held-out row" if audit.selection else "row")
+    rows = several(audit.rows, "held-out " * bool(audit.selection) + audit.metric.unit)
     finding = "is unproven" if audit.verdict == "unproven" else audit.verdict
     if audit.diagnosis.is_idle and audit.before == audit.after:
         stays = f"{audit.metric} stays at {before} on {rows}"
@@ -26,6 +27,8 @@ def headline(audit: Findings) -> str:
     movement = f"{movement} from {before} to {after}" if before != after else f"stayed at {before}"
     if np.isnan(audit.after - audit.before):
         movement = f"was {before} and is {after}"
+    if groups := audit.comparison.groups:
+        finding += f"{' for' * (audit.verdict == 'unproven')} the typical group ({groups})"
     return (
         f"The correction {finding}: {audit.metric} {movement} on {rows}, "
         f"with {audit.fixed:,} fixed and {audit.broken:,} broken."
@@ -44,7 +47,13 @@ def figures(audit: Findings) -> list[tuple[str, Cell]]:
 
 
 def notes(audit: Findings) -> list[str]:
-    found = [_interval(audit), _origin(audit), _abstained(audit), str(audit.certificate or "")]
+    found = [
+        _claim(audit),
+        _interval(audit),
+        _origin(audit),
+        _abstained(audit),
+        str(audit.certificate or ""),
+    ]
     found.append(_unchecked(audit))
     return [note for note in found if note]
 
@@ -103,6 +112,24 @@ def _unchecked(audit: Findings) -> str:
     if any((codes < 0).any() for codes in truth.codes.values()):
         assumed.append("a label's being missing says nothing of its row that the scores do not")
     return f"Assumed, and not checked: {'; '.join(assumed)}."
+
+
+def _claim(audit: Findings) -> str | None:
+    """Which claim the verdict makes, where there are groups and so two that it could."""
+    comparison, groups = audit.comparison, audit.outcome.predictions.groups
+    if test := comparison.groups:
+        p_value = test.p_harms if test.lost > test.gained else test.p_helps
+        return (
+            "The verdict is on whether a group is more likely to gain than to lose, by an exact "
+            f"sign test that drops ties (p = {p_value:.2g}). It says nothing of how much."
+        )
+    is_open = audit.verdict == "unproven" and comparison.fixed + comparison.broken
+    if is_open and groups is not None and len(np.unique(groups)) < min(_FEW_GROUPS, len(groups)):
+        return (
+            f"The verdict is on the mean over {comparison.unit}s, which few groups seldom prove. "
+            'To ask whether the typical group gains, pass `per="group"`.'
+        )
+    return None
 
 
 def _interval(audit: Findings) -> str | None:

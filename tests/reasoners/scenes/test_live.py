@@ -1,10 +1,12 @@
 """The fixed-lag form: what it may know, what it must obey, and the stream against the whole."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import neurometa as nm
-from neurometa.errors import InputError, LimitError, RuleError
+from neurometa.errors import InputError, LimitError, NeurometaWarning, RuleError
 from neurometa.reasoners import MostProbable
 
 HEADS = {
@@ -155,3 +157,42 @@ def test_bad_rows_are_refused_and_leave_the_stream_as_it_was():
     assert live.push(rows[3]).predictions.order.tolist() == [2]
     with pytest.raises(InputError, match="`lag`"):
         MostProbable(rows.knowledge).live()
+
+
+def videos(seed, count=40):
+    rng = np.random.default_rng(seed)
+    truth = np.tile(np.repeat([0, 1, 2], 8), count)
+    logits = rng.normal(size=(len(truth), 3)) + 2 * np.eye(3)[truth]
+    rows = np.arange(len(truth))
+    return nm.Predictions.from_logits({"x": logits}, scenes=rows // 24, ids=rows), truth
+
+
+def test_a_saved_corrector_runs_live_as_it_was_tested(tmp_path):
+    reasoner = MostProbable(nm.Knowledge(rules=RULES["forward"]), lag=3)
+    nm.Corrector(reasoner=reasoner, per="group").fit(*videos(0)).save(tmp_path / "c.nm")
+    corrector, (rows, _) = nm.Corrector.load(tmp_path / "c.nm"), videos(1, count=2)
+    live = corrector.live()
+    outcomes = [*(live.push(rows[row]) for row in range(len(rows))), live.close()]
+    assert_same(records(outcomes), records([corrector(rows)]))
+    assert any((each.status == "repaired").any() for each in outcomes)
+
+
+def test_a_corrector_that_is_not_adopted_changes_no_label_live():
+    reasoner = MostProbable(nm.Knowledge(rules={"odd": "x != previous(x)"}), lag=3)
+    rows, truth = videos(0, count=10)
+    with pytest.warns(NeurometaWarning, match="no label will be changed"):
+        live = nm.Corrector(reasoner=reasoner).fit(rows, truth).live()
+    outcomes = [live.push(rows[:10]), live.push(rows[10:24]), live.close()]
+    assert [len(each) for each in outcomes] == [7, 14, 3]
+    assert {row["status"] for row in records(outcomes)} == {"kept"}
+
+
+def test_unfamiliar_rows_abstain_live_as_in_a_batch():
+    reasoner = MostProbable(nm.Knowledge(rules=RULES["forward"]), lag=0)
+    guard = {"abstain_on": nm.cues.LowConfidence(), "abstain_threshold": nm.thresholds.Budget(0.5)}
+    with warnings.catch_warnings(action="ignore"):
+        corrector = nm.Corrector(reasoner=reasoner, require_proof=False, **guard).fit(*videos(0))
+    live, (rows, _) = corrector.live(), videos(1, count=2)
+    whole = corrector(rows)
+    assert_same(records(live.push(rows[row]) for row in range(len(rows))), records([whole]))
+    assert (whole.codes["x"] == rows.codes())[~whole.accepted].all()
