@@ -114,8 +114,9 @@ class Choice:
         except InputError:
             # The true labels may suggest what the model could never obey.
             return None
-        wins = knowledge_of(best.corrector.fitted.policy.reasoner) == suggested
-        return choice._reported(best, detectors) if wins and _tuning_gain(best) > 0 else None
+        used = knowledge_of(best.corrector.fitted.policy.reasoner)
+        wins = used and used.rules and _tuning_gain(best) > 0
+        return choice._reported(best, detectors) if wins else None
 
     def _best(self, rivals: Sequence[Reasoner] = ()) -> tuple[_Fitted, Detectors]:
         tried, failed = {}, {}
