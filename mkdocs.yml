@@ -78,4 +78,5 @@ nav:
       - extending.md
       - architecture.md
       - benchmarks.md
+      - speed.md
       - data.md

@@ -63,7 +63,8 @@ class Solver(NamedTuple):
 
     def batch(self, predictions: Predictions) -> Batch:
         grounding = grounding_of(predictions)
-        prices = self.prices(grounding)
+        rules = grounding.knowledge.rules
+        prices = self.weights or {name: rules[name].weight or 0 for name in grounding.soft}
         return Batch(predictions, grounding, prices, self.engine, self.time_limit, self.bound_work)
 
     def repair(self, predictions: Predictions, masks: Mapping[str, Array] | None) -> list[Solved]:
