@@ -114,6 +114,13 @@ def test_certified_can_be_required_of_a_bare_array(run):
     np.save("truth.npy", labels["coarse"][::-1])
     assert "not certified" in run(f"{audit} --corrector sure.nm", status=1)
 
+    # With no error, 29 rows show 90% at 95% confidence, and 28 do not.
+    for rows, status in [(29, 0), (28, 1)]:
+        truth = np.arange(rows) % 2
+        np.save("logits.npy", 30.0 * np.eye(2)[truth])
+        np.save("truth.npy", truth)
+        run(f"{audit} --corrector sure.nm", status=status)
+
 
 def test_apply_reads_a_table_as_the_corrector_knows_its_classes(run, tmp_path):
     pred = np.array(["1", "2", "X"] * 100)

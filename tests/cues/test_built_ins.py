@@ -108,6 +108,8 @@ def test_every_built_in_is_listed():
         kind
         for package in (cues, reasoners)
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+        # Their solvers repair too, but only inside MostProbable.
+        if not {"engines", "scenes", "text"} & set(module.name.split("."))
         for name, kind in inspect.getmembers(importlib.import_module(module.name), inspect.isclass)
         if kind.__module__ == module.name and not name.startswith("_")
         if not inspect.isabstract(kind) and not getattr(kind, "_is_protocol", False)

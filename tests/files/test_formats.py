@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import re
 import uuid
 import warnings
 from pathlib import Path
@@ -121,6 +122,29 @@ def test_no_wrong_byte_changes_what_is_read(name, step):
         except InputError:
             refused += 1
     assert refused > 20
+
+
+@pytest.mark.parametrize("name", ["p.pt", "p.parquet"])
+def test_one_changed_score_fails_its_checksum(name):
+    """Neither torch nor Arrow would notice by itself."""
+    import torch
+
+    confidence = np.array([0.625, 0.8125])
+    if name == "p.pt":
+        saved(name, {"pred": torch.tensor([0, 1]), "confidence": torch.tensor(confidence)})
+    else:
+        predictions = nm.Predictions.from_labels([0, 1], confidence)
+        nm.write(name, nm.Outcome.from_codes(predictions, {}, confidence))
+    assert nm.read(name)[0].confidence() == pytest.approx(confidence)
+    whole = Path(name).read_bytes()
+    refused = 0
+    for at in (found.start() for found in re.finditer(re.escape(confidence.tobytes()[6:8]), whole)):
+        Path(name).write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            assert nm.read(name)[0].confidence() == pytest.approx(confidence)
+        except FormatError:
+            refused += 1
+    assert refused
 
 
 def test_a_compressed_file_may_not_expand_without_bound(monkeypatch):
