@@ -221,7 +221,8 @@ class Choice:
         """Among many cues and thresholds one gains a few rows by chance, and would hide harm."""
         corrector, run = fitted
         delta = corrector.delta / len(corrector.fitted.candidates)
-        tuned = compare(self.metric, run.idle.tuning, run.acting.tuning, self.tuning_truth, delta)
+        outcomes = run.idle.tuning, run.acting.tuning
+        tuned = compare(self.metric, *outcomes, self.tuning_truth, delta, per=corrector.per)
         return tuned.verdict != "helps"
 
     def _reported(self, fitted: _Fitted, detectors: Detectors) -> tuple[Outcome, Selection]:
