@@ -189,6 +189,32 @@ def certificates(data: Path, results: Results) -> None:
                 results.add(f"{name}: true certificates", (len(cuts) - false) / TRIALS)
 
 
+def sequences(data: Path, results: Results) -> None:
+    """Most of 200 sequences lose their one error, and a few right ones are ruined outright."""
+    true, flawed, ruined = "aaaaabbbbb", "aacaabbbbb", "cccccccccc"
+
+    def scenes(before: list[str], after: list[str]) -> tuple[nm.Predictions, object, nm.Outcome]:
+        of_scene = np.arange(len(before)).repeat(len(true))
+        rows = nm.Predictions.from_labels([*"".join(before)], classes=[*"abc"], scenes=of_scene)
+        return rows, [*true * len(before)], nm.Outcome.from_labels(rows, [*"".join(after)])
+
+    def text(before: list[str], after: list[str]) -> tuple[nm.Predictions, object, nm.Outcome]:
+        logprobs = np.tile(np.log([0.6, 0.4]), (len(before), 1))
+        rows = nm.Predictions.from_candidates(np.column_stack([before, after]), logprobs)
+        return rows, [true] * len(before), nm.Outcome.from_labels(rows, after)
+
+    # What each metric gives the flawed sequence. The true one scores 1, and the ruined one 0.
+    cases = [("scenes", scenes, 0), ("segments", scenes, 1 / 2), ("segment_f1", scenes, 1 / 3)]
+    for metric, build, score in [*cases, ("characters", text, 0.9)]:
+        verdicts = []
+        for seed in range(TRIALS):
+            is_ruined = np.random.default_rng(seed).random(200) < (1 - score) / (2 - score)
+            before, after = np.where(is_ruined, [[true], [ruined]], [[flawed], [true]]).tolist()
+            verdicts.append(nm.audit(*build(before, after), metric=metric).verdict)
+        rate = verdicts.count("helps") / TRIALS
+        results.add(f"200 sequences, {metric}: false `helps`", rate, at_most=ALLOWED)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", NeurometaWarning)
-    main(__doc__, useless, useful, certificates)
+    main(__doc__, useless, useful, certificates, sequences)
