@@ -174,8 +174,8 @@ def useful(data: Path, results: Results) -> None:
 
 def certificates(data: Path, results: Results) -> None:
     for population in map(Population, SETTINGS):
-        best = population.precision_above(0.6)
-        for what, target in (("just out of reach", best + 1e-3), ("within reach", best - 0.05)):
+        best, margin = population.precision_above(0.6), 0.15 if population.setting.groups else 0.05
+        for what, target in (("just out of reach", best + 1e-3), ("within reach", best - margin)):
             corrector = nm.Corrector(min_precision=target)
             cuts = [
                 corrector.fit(predictions, labels).fitted.certificate.cut

@@ -16,16 +16,13 @@ _BISECTIONS = 50
 
 
 class Bets:
-    """Values in [0, 1], pooled into independent units. Their mean is weighted by `weights`.
+    """Values in [0, 1], pooled by the number of their `unit`. Their mean is weighted by `weights`.
 
     `largest_group` is the most rows known in any group, here or not. Such a group could come next,
     so the stakes leave room for it.
     """
 
-    def __init__(
-        self, values: Array, weights: Array, groups: Array | None, largest_group: int = 1
-    ) -> None:
-        unit = units(len(values), groups)
+    def __init__(self, values: Array, weights: Array, unit: Array, largest_group: int = 1) -> None:
         room = max(largest_group / np.bincount(unit).max(initial=1), 1)
         sizes = np.bincount(unit, weights)
         totals = np.bincount(unit, weights * values)[sizes > 0]
@@ -90,9 +87,9 @@ def mean_interval(
     largest_group: int = 1,
 ) -> tuple[float, float]:
     """Bounds, each at `delta`, on the weighted mean of values between −span and span."""
-    scaled = np.clip(differences / span, -1, 1)
+    scaled, unit = np.clip(differences / span, -1, 1), units(len(differences), groups)
     low, high = (
-        Bets((1 + side * scaled) / 2, weights, groups, largest_group).lower_bound(delta)
+        Bets((1 + side * scaled) / 2, weights, unit, largest_group).lower_bound(delta)
         for side in (1, -1)
     )
     return span * (2 * low - 1), span * (1 - 2 * high)

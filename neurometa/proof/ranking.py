@@ -1,7 +1,7 @@
 """Labelled rows, in the order in which a certificate would accept them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -32,11 +32,13 @@ class Ranking:
     rank: Array
     right: Array
     groups: Array | None = None
+    """Numbered from 0."""
     largest_group: int = 1
     """The most rows known in any group, here or not."""
     answers: Array | None = None
     """The class answered, and None for an ancestor, if the claim is about one slot."""
     caveats: tuple[str, ...] = ()
+    _bets: dict[int, Bets] = field(default_factory=dict, init=False, repr=False)
 
     def of_class(self, label: ClassValue) -> "Ranking":
         """The ranking in which only the rows answered with this class can be accepted."""
@@ -58,8 +60,12 @@ class Ranking:
         return np.unique(np.append(picks, -np.inf))[::-1]
 
     def bets(self, cut: float) -> Bets:
-        accepted = (self.rank >= cut).astype(float)
-        return Bets(self.right.astype(float), accepted, self.groups, self.largest_group)
+        """On the groups. Each is kept, since every target tests much the same cuts."""
+        assert self.groups is not None
+        accepted = self.rank >= cut
+        if (count := int(np.count_nonzero(accepted))) not in self._bets:
+            self._bets[count] = Bets(self.right, 1.0 * accepted, self.groups, self.largest_group)
+        return self._bets[count]
 
     def p_value(self, cut: float, target: float) -> float:
         """Against the claim that rows at or above the cut are at most `target` precise."""
