@@ -14,6 +14,7 @@ from neurometa.files.arrow_types import is_list
 from neurometa.files.blocks import Block
 from neurometa.files.head_columns import HeadColumns
 from neurometa.support.arrays import Array
+from neurometa.support.spelling import composed
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,9 @@ class TextColumns(HeadColumns):
 
 
 def _cells(block: Block, column: int) -> Array:
-    """Only a sheet's cells may be padded, and only there is an empty one a gap."""
+    """Only a sheet's cells are tidied as typed text, and only there is an empty one a gap."""
     if block.is_text:
-        return block.values(column)
+        return block.values(column, composed)
     return np.fromiter(block.table.column(column).to_pylist(), object, len(block))
 
 

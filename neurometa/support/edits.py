@@ -27,6 +27,10 @@ def edits(before: str, after: str) -> tuple[Edit, ...]:
     from rapidfuzz.distance import Levenshtein
 
     return tuple(
-        Edit(i, "" if kind == "insert" else before[i], "" if kind == "delete" else after[j])
-        for kind, i, j in Levenshtein.editops(before, after).as_list()
+        Edit(
+            step.src_pos,
+            "" if step.tag == "insert" else before[step.src_pos],
+            "" if step.tag == "delete" else after[step.dest_pos],
+        )
+        for step in Levenshtein.editops(before, after)
     )

@@ -60,6 +60,14 @@ def test_a_sheet_numbers_its_candidates(tmp_path):
     assert truth["text"].tolist() == TRUTH[:2]
 
 
+def test_an_accent_may_be_stored_apart(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(
+        "candidate,logprob,label\n\u00e9,-1,e\u0301", "utf-8"
+    )
+    predictions, truth = nm.read(path)
+    assert truth["label"] == predictions.labels["label"]
+
+
 def test_one_bare_array(tmp_path):
     np.save(tmp_path / "frames.npy", LOGITS)
     predictions, _ = nm.read(tmp_path / "frames.npy", form="ctc", classes=CLASSES)
