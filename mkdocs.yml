@@ -51,6 +51,7 @@ nav:
       - debugging-rules.md
       - scenes.md
       - reasoners.md
+      - text.md
       - hierarchies.md
       - learned-rules.md
   - Judging the result:
