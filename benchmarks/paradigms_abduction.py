@@ -81,7 +81,7 @@ def train_with_ablkit(model: nn.Module, images: torch.Tensor, digits: np.ndarray
 
 
 def addition(data: Path, results: Results) -> None:
-    """One-digit sums, with the same LeNet-5 and rows on every side. "best" starts evened."""
+    """One-digit sums, with the same LeNet-5 and rows on every side."""
 
     def run(seed: int) -> dict[str, float]:
         images, digits, totals = sums(data, "train", 1, seed)
@@ -96,7 +96,7 @@ def addition(data: Path, results: Results) -> None:
         for name, fit in {
             "ABLkit": partial(train_with_ablkit, images=images[:, :, 0], digits=digits[:, :, 0]),
             "likelihood": partial(ours, "likelihood"),
-            "best": lambda model: ours("best", evened(model)),
+            "best": partial(ours, "best"),
         }.items():
             model = lenet(seed)
             figures[f"{name}, seconds"] = timed(partial(fit, model))[1]
@@ -112,25 +112,34 @@ def addition(data: Path, results: Results) -> None:
     results.add("1-digit addition: time over ABLkit's", ratio, at_most=1)
 
 
-def long_addition(data: Path, results: Results) -> None:
-    def run(length: int, seed: int) -> dict[str, float]:
-        images, _, totals = sums(data, "train", length, seed)
-        schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
-        learner = AbductiveLearner(
-            evened(deeper_cnn(10, seed)), addition_knowledge(length), schedule=schedule
-        )
-        seconds = timed(lambda: learner.fit(images, totals))[1]
-        images, digits, _ = sums(data, "test", length, seed)
-        is_right = learner.predict(images).labels["digit"] == digits
-        return {
-            "% of digits": 100 * is_right.mean(),
-            "% of rows": 100 * is_right.all(axis=(1, 2)).mean(),
-            "seconds": seconds,
-        }
+def _long_sums(data: Path, length: int, seed: int) -> dict[str, float]:
+    images, _, totals = sums(data, "train", length, seed)
+    schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
+    learner = AbductiveLearner(deeper_cnn(10, seed), addition_knowledge(length), schedule=schedule)
+    seconds = timed(lambda: learner.fit(images, totals))[1]
+    images, digits, _ = sums(data, "test", length, seed)
+    is_right = learner.predict(images).labels["digit"] == digits
+    return {
+        "% of digits": 100 * is_right.mean(),
+        "% of rows": 100 * is_right.all(axis=(1, 2)).mean(),
+        "% overruled": 100 * learner.overruled_,
+        "seconds": seconds,
+    }
 
-    for length in (4, 15):
-        mean = over_seeds(partial(run, length))
-        report(results, f"{length}-digit addition", mean, {"% of digits": 98.8})
+
+def long_addition(data: Path, results: Results) -> None:
+    mean = over_seeds(partial(_long_sums, data, 4))
+    report(results, "4-digit addition", mean, {"% of digits": 98.8})
+
+
+def any_start(data: Path, results: Results) -> None:
+    """15-digit sums from twelve networks as torch initialises them."""
+    runs = []
+    for seed in range(12):
+        runs.append(_long_sums(data, 15, seed))
+        report(results, f"15-digit addition, seed {seed}", runs[-1], {})
+    sound = sum(run["% of digits"] >= 99 for run in runs)
+    results.add("15-digit addition: runs of 12 with 99% of digits", sound, at_least=12)
 
 
 def met_in_training(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

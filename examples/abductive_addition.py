@@ -43,8 +43,6 @@ def sums(pool, count):
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
-for parameter in model[-1].parameters():
-    nn.init.zeros_(parameter)  # An untrained model's chance preferences could mislead it for good.
 schedule = Schedule(epochs=2 if options.quick else 10, batch_size=16, learning_rate=0.01)
 rows, _, totals = sums(train, 1500)
 learner = AbductiveLearner(model, knowledge, schedule=schedule).fit(rows, totals)

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
+from torch import nn
 
 import neurometa as nm
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.learning import AbductiveLearner, BlackBox, Schedule
+from neurometa.learning.abduction.even_start import even_out
 from tests.learning.helpers import addition, blobs, linear
 
 SCHEDULE = Schedule(4, 16, 0.1)
@@ -132,6 +134,79 @@ def test_a_model_that_never_leaves_even_scores_is_reported():
     learner = AbductiveLearner(model, BlackBox(lambda labels: sum(labels) % 3, range(3)))
     with pytest.warns(NeurometaWarning, match="every input the same scores"):
         learner.fit(blobs(codes), codes.sum(axis=1) % 3)
+
+
+def reader(mapping):
+    """A model that surely reads each class as `mapping` says."""
+    model = linear(4)
+    with torch.no_grad():
+        model.weight.zero_()
+        model.weight[mapping, range(4)] = 20
+    return model
+
+
+STILL = Schedule(1, 12, 1e-9)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "best"])
+@pytest.mark.parametrize("knowledge", [addition(), BlackBox(sum, range(4))], ids=["rules", "box"])
+def test_a_misleading_start_is_evened_out_or_else_reported(knowledge, method):
+    rows = blobs(DIGITS), DIGITS.sum(axis=1)
+    safe = AbductiveLearner(reader([2, 0, 3, 1]), knowledge, method, schedule=SCHEDULE).fit(*rows)
+    assert (safe.evened_, safe.stuck_, safe.overruled_) == (True, False, 0)
+    assert reads_every_class(safe)
+
+    as_given = AbductiveLearner(
+        reader([2, 0, 3, 1]), knowledge, method, schedule=STILL, safe_start=False
+    )
+    with pytest.warns(NeurometaWarning, match="stuck on a wrong reading"):
+        as_given.fit(*rows)
+    assert (as_given.evened_, as_given.stuck_) == (False, True)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "best"])
+def test_a_trained_model_is_left_alone_and_its_overruled_share_is_counted(method):
+    seen = np.where(np.arange(256)[:, None] < [40, 0], (DIGITS + 1) % 4, DIGITS)
+    learner = AbductiveLearner(reader([0, 1, 2, 3]), addition(), method, schedule=STILL)
+    learner.fit(blobs(seen), DIGITS.sum(axis=1))
+    torch.testing.assert_close(learner.model.weight, reader([0, 1, 2, 3]).weight)
+    assert not learner.evened_
+    assert learner.overruled_ == 40 / 512
+
+
+def test_a_random_start_is_kept_where_even_scores_have_no_gradient():
+    learner = AbductiveLearner(linear(3), BlackBox(lambda x: sum(x) % 3, range(3)), schedule=STILL)
+    with pytest.warns(NeurometaWarning, match="not trained for long enough"):
+        learner.fit(blobs(DIGITS % 3), DIGITS.sum(axis=1) % 3)
+    torch.testing.assert_close(learner.model.weight, linear(3).weight)
+
+
+def test_best_begins_with_the_steps_of_the_likelihood():
+    def weights(method, steps):
+        schedule = Schedule(8, 256, 0.3, trainer={"max_steps": steps})
+        learner = AbductiveLearner(linear(4), addition(), method, schedule=schedule)
+        return learner.fit(blobs(DIGITS), DIGITS.sum(axis=1)).model.weight
+
+    assert weights("best", 3).equal(weights("likelihood", 3))
+    assert not weights("best", 4).allclose(weights("likelihood", 4), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "shrunk"),
+    [
+        (lambda: [], {"1.weight", "1.bias"}),
+        (lambda: [nn.LogSoftmax(1)], {"1.weight", "1.bias"}),
+        (lambda: [nn.BatchNorm1d(4)], {"2.weight"}),
+        (lambda: [nn.LayerNorm(4, elementwise_affine=False, eps=1e-12)], set()),
+        (lambda: [nn.Linear(4, 4).requires_grad_(False), nn.LayerNorm(4)], {"3.weight"}),
+    ],
+)
+def test_only_a_layer_that_evens_the_scores_is_shrunk(ending, shrunk):
+    model = nn.Sequential(linear(4), nn.Linear(4, 4), *ending())
+    before = {name: each.clone() for name, each in model.named_parameters()}
+    assert even_out(model, torch.tensor(blobs(range(4))), 4) == bool(shrunk)
+    changed = {name for name, each in model.named_parameters() if not each.equal(before[name])}
+    assert changed == shrunk
 
 
 def test_importing_the_package_loads_no_torch():
