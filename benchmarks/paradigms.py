@@ -5,7 +5,14 @@ The sections `addition` and `abduction_speed` need the peer: `pip install ablkit
 """
 
 from harness import main
-from paradigms_abduction import abduction_speed, addition, any_start, formulas, long_addition
+from paradigms_abduction import (
+    abduction_speed,
+    addition,
+    any_start,
+    best_start,
+    formulas,
+    long_addition,
+)
 from paradigms_concepts import chess, less_than, multiples_of_three, nothing_hidden, two_hidden
 from paradigms_nasr import relations, sudoku
 
@@ -13,6 +20,6 @@ if __name__ == "__main__":
     main(
         __doc__,
         *(sudoku, relations),
-        *(addition, long_addition, any_start, abduction_speed, formulas),
+        *(addition, long_addition, any_start, best_start, abduction_speed, formulas),
         *(less_than, two_hidden, nothing_hidden, chess, multiples_of_three),
     )

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from harness import Results
 from paradigms_common import deeper_cnn, evened, logits_of, mnist, over_seeds, report, timed
+from sklearn.datasets import load_digits
 from torch import nn
 
 import neurometa as nm
@@ -81,7 +82,7 @@ def train_with_ablkit(model: nn.Module, images: torch.Tensor, digits: np.ndarray
 
 
 def addition(data: Path, results: Results) -> None:
-    """One-digit sums, with the same LeNet-5 and rows on every side."""
+    """One-digit sums, with the same LeNet-5 and rows on every side. "best" starts evened."""
 
     def run(seed: int) -> dict[str, float]:
         images, digits, totals = sums(data, "train", 1, seed)
@@ -89,14 +90,16 @@ def addition(data: Path, results: Results) -> None:
 
         def ours(method: str, model: nn.Module) -> None:
             schedule = Schedule(2, 32, 4e-3, seed=seed)
-            learner = AbductiveLearner(model, addition_knowledge(1), method, schedule=schedule)
+            learner = AbductiveLearner(
+                model, addition_knowledge(1), method, schedule=schedule, safe_start=False
+            )
             learner.fit(images, totals)
 
         figures = {}
         for name, fit in {
             "ABLkit": partial(train_with_ablkit, images=images[:, :, 0], digits=digits[:, :, 0]),
             "likelihood": partial(ours, "likelihood"),
-            "best": partial(ours, "best"),
+            "best": lambda model: ours("best", evened(model)),
         }.items():
             model = lenet(seed)
             figures[f"{name}, seconds"] = timed(partial(fit, model))[1]
@@ -112,10 +115,10 @@ def addition(data: Path, results: Results) -> None:
     results.add("1-digit addition: time over ABLkit's", ratio, at_most=1)
 
 
-def _long_sums(data: Path, length: int, seed: int) -> dict[str, float]:
+def _long_sums(data: Path, length: int, seed: int, model: nn.Module) -> dict[str, float]:
     images, _, totals = sums(data, "train", length, seed)
     schedule = Schedule(2, 64 // length, 1e-2, seed=seed)
-    learner = AbductiveLearner(deeper_cnn(10, seed), addition_knowledge(length), schedule=schedule)
+    learner = AbductiveLearner(model, addition_knowledge(length), schedule=schedule)
     seconds = timed(lambda: learner.fit(images, totals))[1]
     images, digits, _ = sums(data, "test", length, seed)
     is_right = learner.predict(images).labels["digit"] == digits
@@ -128,7 +131,7 @@ def _long_sums(data: Path, length: int, seed: int) -> dict[str, float]:
 
 
 def long_addition(data: Path, results: Results) -> None:
-    mean = over_seeds(partial(_long_sums, data, 4))
+    mean = over_seeds(lambda seed: _long_sums(data, 4, seed, evened(deeper_cnn(10, seed))))
     report(results, "4-digit addition", mean, {"% of digits": 98.8})
 
 
@@ -136,10 +139,37 @@ def any_start(data: Path, results: Results) -> None:
     """15-digit sums from twelve networks as torch initialises them."""
     runs = []
     for seed in range(12):
-        runs.append(_long_sums(data, 15, seed))
+        runs.append(_long_sums(data, 15, seed, deeper_cnn(10, seed)))
         report(results, f"15-digit addition, seed {seed}", runs[-1], {})
     sound = sum(run["% of digits"] >= 99 for run in runs)
     results.add("15-digit addition: runs of 12 with 99% of digits", sound, at_least=12)
+
+
+def best_start(data: Path, results: Results) -> None:
+    """The best explanation, on 4-digit sums of scikit-learn's digits, from eight random MLPs."""
+    images, digits = load_digits(return_X_y=True)
+    images, places = torch.tensor(images / 16).float(), 10 ** np.arange(5)[::-1]
+    knowledge = addition_knowledge(4)
+    for is_safe in (False, True):
+        runs = []
+        for seed in range(8):
+            rows = np.random.default_rng(seed).integers(1400, size=(1200, 2, 4))
+            totals = (digits[rows] @ places[1:]).sum(axis=1)[:, None] // places % 10
+            torch.manual_seed(seed)
+            model = nn.Sequential(
+                nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 10)
+            )
+            schedule = Schedule(3, SUMS_IN_A_BATCH, 1e-2, seed=seed)
+            learner = AbductiveLearner(
+                model, knowledge, "best", schedule=schedule, safe_start=is_safe
+            )
+            learner.fit(images[rows], totals)
+            accuracy = np.mean(logits_of(model, images[1400:]).argmax(axis=1) == digits[1400:])
+            runs.append((accuracy < 0.85, learner.stuck_))
+        is_wrong, is_told = np.transpose(runs)
+        title = f'"best", safe_start={is_safe}: runs of 8'
+        results.add(f"{title} below 85% of digits", is_wrong.sum(), at_most=0 if is_safe else None)
+        results.add(f"{title} where `stuck_` says otherwise", sum(is_wrong != is_told), at_most=0)
 
 
 def met_in_training(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -133,7 +133,7 @@ class AbductiveLearner:
                 f"No explanation was found for {is_unexplained.sum():,} of {len(slots):,} rows, "
                 f"such as row {first}, with {results}. They taught the model nothing.",
                 NeurometaWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
@@ -193,7 +193,7 @@ class AbductiveLearner:
                 "model with another seed, or pass a few `labelled` inputs."
             )
         if self.stuck_:
-            warnings.warn(message, NeurometaWarning, stacklevel=3)
+            warnings.warn(message, NeurometaWarning, stacklevel=4)
 
     def _check_classes(
         self, loss: AbductiveLoss, facts: Arrays, present: Arrays, known: Array
@@ -206,7 +206,7 @@ class AbductiveLearner:
                 f"The results cannot tell apart the classes within each of {self.confusable_}, so "
                 "the model may learn them in any order. Pass a few `labelled` inputs of each.",
                 NeurometaWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
