@@ -4,7 +4,8 @@ from control_active import active
 from control_cascade import ferplus, imagenet
 from control_drift import drift
 from control_federated import federated
-from control_networks import hd_glue, live
+from control_glue import hd_glue
+from control_networks import live
 from harness import main
 
 if __name__ == "__main__":

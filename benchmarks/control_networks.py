@@ -1,4 +1,4 @@
-"""Live networks on MNIST: a cascade by wall time, and HD-Glue over their embeddings."""
+"""Live networks on MNIST: a cascade by wall time."""
 
 import warnings
 
@@ -9,7 +9,6 @@ from control_drift import logits_of, trained_cnn
 from harness import seconds
 
 import neurometa as nm
-from neurometa import cues, reasoners
 from neurometa.control import Controller, Mode
 
 SEEDS = 3
@@ -80,43 +79,3 @@ def live(data, results):
         for name in runs[0]:
             mean = np.mean([run[name] for run in runs])
             results.add(f"live, {title}: {name}", mean, **goals.get(name, {}))
-
-
-def glued(training, test, seed):
-    """Five MLPs, each trained on rows of its own, and glued on 2,000 others."""
-    parts = np.random.default_rng(seed).permutation(len(training[1]))[:12_000].reshape(6, -1)
-    mlps = {
-        f"network {n}": mlp_of(training[0][rows], training[1][rows], 128, 20, [seed, n])
-        for n, rows in enumerate(parts[1:])
-    }
-
-    def read(images):
-        outputs = {name: forward(mlp, images.reshape(-1, 784)) for name, mlp in mlps.items()}
-        each = [nm.Predictions.from_logits(logits) for _, logits in outputs.values()]
-        return each, {name: hidden for name, (hidden, _) in outputs.items()}
-
-    (first, *_), context = read(training[0][parts[0]])
-    glue = reasoners.HDGlue(list(mlps), seed=seed)
-    glue.fit(first.with_context(**context), training[1][parts[0]])
-    each, context = read(test[0])
-    new, average = each[0].with_context(**context), np.mean([p.probs() for p in each], axis=0)
-
-    def percent(labels):
-        return 100 * np.mean(labels == test[1])
-
-    yield "best single network", max(percent(p.labels["label"]) for p in each)
-    yield "probability averaging", percent(average.argmax(axis=1))
-    yield "five networks glued", percent(glue.repair(new).labels["label"])
-    for cue in (cues.LowConfidence(), cues.HDMargin(glue)):
-        auroc = nm.analysis.auroc(cue.score(new), new.labels["label"] != test[1])
-        yield f"AUROC for one network's errors, {type(cue).__name__}", auroc
-    for count in (4, 3, 2, 1):
-        glue.remove_network(f"network {count}")
-        if count % 2:
-            yield f"{count} left after removals", percent(glue.repair(new).labels["label"])
-
-
-def hd_glue(data, results):
-    runs = [dict(glued(mnist(data, "train"), mnist(data, "test"), seed)) for seed in range(SEEDS)]
-    for name in runs[0]:
-        results.add(f"HD-Glue: {name}", np.mean([run[name] for run in runs]))

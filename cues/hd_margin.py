@@ -15,7 +15,7 @@ from neurometa.support.arrays import Array
 @remembers_rows
 @dataclass
 class HDMargin(SlotCue):
-    """The Hamming distance to the prototype of the model's label, less that to the nearest other.
+    """The distance to the prototype of the model's label, less that to the nearest other.
 
     Higher is more suspect: it is negative where the glue agrees with the model, and positive where
     it would change the label. A row scores as its worst slot.

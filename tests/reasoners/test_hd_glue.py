@@ -1,7 +1,10 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
 
 import neurometa as nm
 from neurometa import cues, reasoners
@@ -27,8 +30,14 @@ def rows():
     return predictions, np.array(CLASSES)[truth]
 
 
-def glue_of(rows, names=NAMES, picked=OLD):
-    return reasoners.HDGlue(names, dimensions=2048).fit(rows[0][picked], rows[1][picked])
+@pytest.fixture(params=[10, 0], ids=["learned", "means"])
+def glue_of(request):
+    return partial(fitted, passes=request.param)
+
+
+def fitted(rows, names=NAMES, picked=OLD, **options):
+    glue = reasoners.HDGlue(names, dimensions=2048, **options)
+    return glue.fit(rows[0][picked], rows[1][picked])
 
 
 def accuracy(glue, rows):
@@ -53,13 +62,13 @@ def test_near_embeddings_get_near_hypervectors():
     assert (np.diff(distances) > 0).all()
 
 
-def test_glued_networks_beat_each_alone(rows):
+def test_glued_networks_beat_each_alone(rows, glue_of):
     assert (
         accuracy(glue_of(rows), rows) > max(accuracy(glue_of(rows, n), rows) for n in NAMES) + 0.04
     )
 
 
-def test_networks_come_and_go_as_if_fitted_so(rows):
+def test_networks_come_and_go_as_if_fitted_so(rows, glue_of):
     grown = glue_of(rows, ["c", "a"]).add_network("b", rows[0][OLD], rows[1][OLD])
     assert np.array_equal(grown.distances(rows[0]), glue_of(rows).distances(rows[0]))
     shrunk = grown.remove_network("c")
@@ -67,7 +76,7 @@ def test_networks_come_and_go_as_if_fitted_so(rows):
     assert shrunk.needs == {"context.a", "context.b"}
 
 
-def test_rows_come_and_go_exactly(rows):
+def test_rows_come_and_go_exactly(rows, glue_of):
     glue = glue_of(rows, picked=slice(20))
     before, few = glue.distances(rows[0]), accuracy(glue, rows)
     glue.add_rows(rows[0][20:400], rows[1][20:400])
@@ -78,7 +87,7 @@ def test_rows_come_and_go_exactly(rows):
     assert np.array_equal(glue.distances(rows[0]), before)
 
 
-def test_classes_come_and_go(rows):
+def test_classes_come_and_go(rows, glue_of):
     predictions, truth = rows
     glue, cats = glue_of(rows), np.flatnonzero(truth[OLD] == "cat")
     before = glue.distances(predictions)
@@ -91,7 +100,7 @@ def test_classes_come_and_go(rows):
     )
 
 
-def test_a_refused_removal_changes_nothing(rows):
+def test_a_refused_removal_changes_nothing(rows, glue_of):
     glue = glue_of(rows, picked=slice(12))
     before = glue.distances(rows[0])
     with pytest.raises(InputError, match="never added"):
@@ -99,7 +108,7 @@ def test_a_refused_removal_changes_nothing(rows):
     assert np.array_equal(glue.distances(rows[0]), before)
 
 
-def test_the_margin_finds_the_models_errors_and_the_corrector_saves(rows, tmp_path):
+def test_the_margin_finds_the_models_errors_and_the_corrector_saves(rows, glue_of, tmp_path):
     predictions, truth = rows
     glue = glue_of(rows)
     scores = cues.HDMargin(glue).score(predictions[NEW])
@@ -127,7 +136,7 @@ def test_slots_have_embeddings_of_their_own_and_only_suspects_change():
     assert (glue.repair(predictions, {"label": suspect}).labels["label"] == expected).all()
 
 
-def test_bad_input_is_named(rows):
+def test_bad_input_is_named(rows, glue_of):
     predictions, truth = rows
     glue, points = glue_of(rows, ["a"]), predictions.context["a"]
     no_cats = truth != "cat"
@@ -146,7 +155,7 @@ def test_bad_input_is_named(rows):
         reasoners.HDGlue(NAMES).repair(predictions)
 
 
-def test_a_new_class_is_answered_only_where_the_head_has_it(rows):
+def test_a_new_class_is_answered_only_where_the_head_has_it(rows, glue_of):
     glue, newts = glue_of(rows, ["a"]), {"a": np.full((20, 16), 3.0)}
     narrow, wide = (
         nm.Predictions.from_logits(np.zeros((20, len(classes))), classes=classes, context=newts)
@@ -157,3 +166,70 @@ def test_a_new_class_is_answered_only_where_the_head_has_it(rows):
     glue.add_rows(wide, ["newt"] * 20)
     assert set(glue.repair(wide).labels["label"]) == {"newt"}
     assert "newt" not in set(glue.repair(narrow).labels["label"])
+
+
+@pytest.fixture(scope="module")
+def digits():
+    pixels, truth = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(truth))
+    noise = np.random.default_rng(1).normal(size=(len(truth), 64))
+    context = {"pixels": pixels[order], "noise": noise, "more noise": noise[::-1]}
+    return nm.Predictions.from_labels(truth[order], context=context), truth[order]
+
+
+def test_passes_bring_class_means_level_with_a_trained_layer(digits):
+    pixels, truth = digits[0].context["pixels"] / 16, digits[1]
+    layer = LogisticRegression().fit(pixels[OLD], truth[OLD]).score(pixels[NEW], truth[NEW])
+    means, learned = (accuracy(fitted(digits, "pixels", passes=n), digits) for n in (0, 10))
+    assert learned > means + 0.03
+    assert learned > layer - 0.015
+
+
+def test_networks_that_know_nothing_have_no_say(digits):
+    alone = accuracy(fitted(digits, "pixels"), digits)
+    assert accuracy(fitted(digits, list(digits[0].context)), digits) > alone - 0.01
+
+
+def test_the_order_of_the_rows_does_not_matter(rows, glue_of):
+    backwards = glue_of(rows, picked=np.arange(400)[::-1])
+    assert np.array_equal(backwards.distances(rows[0]), glue_of(rows).distances(rows[0]))
+
+
+def test_a_removed_row_leaves_no_trace_and_cannot_go_twice(rows):
+    predictions, truth = rows
+    glue = fitted(rows)
+    before = glue.distances(predictions)
+    glue.remove_rows(predictions[[7]], truth[[7]])
+    assert not np.array_equal(glue.distances(predictions), before)
+    with pytest.raises(InputError, match="never added"):
+        glue.remove_rows(predictions[[7]], truth[[7]])
+    glue.add_rows(predictions[[7]], truth[[7]])
+    assert np.array_equal(glue.distances(predictions), before)
+
+
+def test_the_published_form_is_the_hamming_distance_to_bundled_rows(rows):
+    glue, points = fitted(rows, "a", picked=slice(41), passes=0), rows[0].context["a"]
+    memory = glue.memories_["a"]
+    vectors, is_cat = memory.encoder(points), rows[1][:41] == "cat"
+    votes = vectors[:41][is_cat].sum(axis=0)
+    differing = (vectors != np.sign(votes))[:, votes != 0].sum(axis=1)
+    slack = glue.distances(rows[0])[:, 2] * 2048 - differing
+    assert ((slack >= 0) & (slack <= (votes == 0).sum())).all()
+    assert memory.kept == {}
+
+
+@pytest.mark.parametrize("truth", [["ant"], ["ant"] * 3, ["ant", "bee"], ["ant", "ant", "bee"]])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_handful_of_rows_even_identical_ones_can_be_fitted(truth, spread):
+    points = spread * np.array([[each == "ant"] * 8 for each in truth], float)
+    predictions = nm.Predictions.from_labels(truth, classes=CLASSES, embeddings=points)
+    glue = reasoners.HDGlue(dimensions=250).fit(predictions, truth)
+    assert np.isfinite(glue.distances(predictions)).all()
+    answers = glue.repair(predictions).labels["label"].tolist()
+    assert answers == (truth if spread else ["ant"] * len(truth))
+
+
+@pytest.mark.parametrize("passes", [-1, 1.5, None])
+def test_passes_must_be_a_count(rows, passes):
+    with pytest.raises(InputError, match="passes must be"):
+        fitted(rows, passes=passes)
