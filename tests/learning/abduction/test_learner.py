@@ -194,7 +194,7 @@ def test_best_begins_with_the_steps_of_the_likelihood():
 @pytest.mark.parametrize(
     ("ending", "shrunk"),
     [
-        (lambda: [], {"1.weight", "1.bias"}),
+        (list, {"1.weight", "1.bias"}),
         (lambda: [nn.LogSoftmax(1)], {"1.weight", "1.bias"}),
         (lambda: [nn.BatchNorm1d(4)], {"2.weight"}),
         (lambda: [nn.LayerNorm(4, elementwise_affine=False, eps=1e-12)], set()),
