@@ -148,8 +148,8 @@ def trimmed(layers: Sequence[Layer], is_end: Array) -> Paths:
         target = merged[layer.target[is_live]]
         nodes, groups = numbered(source)
         numbers, is_first = distinct_sets(groups, code * width + target, len(nodes))
-        edges = (each[is_first] for each in (numbers[groups], code, target))
-        kept.append(Layer(layer.slot, *edges, width))
+        source, code, target = (each[is_first] for each in (numbers[groups], code, target))
+        kept.append(Layer(layer.slot, source, code, target, width))
         merged = np.full(layers[at - 1].width if at else 1, -1)
         merged[nodes], width = numbers, int(numbers.max(initial=0)) + 1
     return Paths(kept[::-1], not (merged >= 0).any())

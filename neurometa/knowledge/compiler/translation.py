@@ -100,7 +100,7 @@ def _run(automaton: Accepts, space: Workspace) -> Graph:
         if found is None or (slots and space.rank[found[0]] <= space.rank[slots[-1]]):
             raise TooLargeError
         space.admit(tables, len(states) * len(found[1]))
-        states, table = numbered(moves[np.ix_(states, found[1])])
+        states, table = numbered(moves[np.ix_(states, np.array(found[1]))])
         slots.append(found[0])
         tables.append(table)
     return reduced(slots, tables, automaton.is_final[states])

@@ -127,8 +127,8 @@ class Formulas:
                 return z3.Distinct(*args)
             case Accepts(moves=moves, is_final=is_final):
                 state = self._integer(0)
-                for table, arg in zip(moves, args, strict=True):
-                    state = self._lookup(table.shape[1] * state + arg, table.ravel().tolist())
+                for step, arg in zip(moves, args, strict=True):
+                    state = self._lookup(step.shape[1] * state + arg, step.ravel().tolist())
                 return self._lookup(state, is_final.astype(int).tolist())
             case x.OneOf(rows=rows):
                 return z3.Or(

@@ -81,7 +81,8 @@ def _as_one_node(
 ) -> Expr:
     """The layers as tables of moves. Each gains a last state, from which nothing can match."""
     moves = []
-    for text, layer, following in zip(texts, layers, [*layers[1:], ends], strict=True):
+    states: list[list[State]] = [*map(list, layers[1:]), list(ends)]
+    for text, layer, following in zip(texts, layers, states, strict=True):
         number, dead = {state: at for at, state in enumerate(following)}, len(following)
         rows = [[number.get(target, dead) for target in targets] for targets in layer.values()]
         moves.append(np.array([*rows, [dead] * len(text.options)], dtype=np.int32))
