@@ -61,7 +61,9 @@ def _program(conditions: Sequence[Expr]) -> tuple[Array, Array, Array]:
     A step is its kind, the range of its operands, two numbers, and how many conditions it is.
     """
     lines = {node: at for at, node in enumerate(walk(conditions))}
-    steps, operands, tables = np.zeros((len(lines), 6), np.int64), [], list[int]()
+    steps = np.zeros((len(lines), 6), np.int64)
+    operands: list[tuple[int, int]] = []
+    tables: list[int] = []
     for node, at in lines.items():
         first, start = len(operands), len(tables)
         operands += _operands(node, lines, tables)

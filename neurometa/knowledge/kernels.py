@@ -191,7 +191,7 @@ def _best_of(columns: Array, weights: Array, least: float, own: int) -> int:
     best = -1
     for column in columns:
         if weights[column] >= least and (best < 0 or column == own):
-            best = np.int64(column)
+            best = int(column)
     return best
 
 
@@ -308,4 +308,4 @@ def _heaviest_paths(
             e = via[node, rank]
             assignments[place, reads[column[e], 1]] = reads[column[e], 2]
             node, rank = source[e], via_rank[node, rank]
-    return best[nodes - 1]
+    return np.asarray(best[nodes - 1])

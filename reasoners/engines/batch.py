@@ -240,7 +240,8 @@ class Batch:
         if self._bounds is not None:
             return self._bounds
         is_found = answers.status == KEPT
-        bounds = self._bounds = np.where(is_found, np.zeros((2, 1)), np.nan)
+        bounds: Array = np.where(is_found, np.zeros((2, 1)), np.nan)
+        self._bounds = bounds
         for component in self.grounding.repair_components:
             for missing, some in component.by_missing(self.own):
                 rows = some if is_found.all() else np.arange(len(self.own))[some][is_found[some]]

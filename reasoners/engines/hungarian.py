@@ -161,7 +161,7 @@ def _has_rival(is_tight: Array, matching: Array, prices: Array, tie: float) -> b
                 moves[slot] -= is_tight[slot, matching[gone]]
             if not moves[slot]:
                 peeled[done], done = slot, done + 1
-    return done <= count
+    return bool(done <= count)
 
 
 @compiled

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax, logsumexp, softmax
 
 import neurometa as nm
 from neurometa.reasoners import MostProbable
@@ -40,3 +41,18 @@ def test_pooled_classes_match_brute_force(rows, odds, suspect):
         assert outcome.confidence[row] == pytest.approx(weights[best] / weights.sum())
         expected = [np.bincount(codes, weights, CLASSES) for codes in valid.T]
         np.testing.assert_allclose(marginals[row], expected / weights.sum(), atol=1e-12)
+
+
+def test_a_wide_head_is_exact_where_only_some_chunks_need_logarithms():
+    heads = {"fine": {"classes": range(3000)}, "coarse": {"classes": range(30)}}
+    knowledge = nm.Knowledge(heads, {"levels": "fine // 100 == coarse"})
+    rng = np.random.default_rng(0)
+    fine, coarse = rng.normal(size=(200, 3000)), rng.normal(size=(200, 30))
+    fine[-1, 0] = coarse[-1, 1] = 900
+    predictions = nm.Predictions.from_logits({"fine": fine, "coarse": coarse}, knowledge=knowledge)
+    outcome = MostProbable(knowledge).repair(predictions)
+
+    joint = log_softmax(fine, axis=1) + log_softmax(coarse, axis=1).repeat(100, axis=1)
+    np.testing.assert_array_equal(outcome.labels["fine"], joint.argmax(axis=1))
+    np.testing.assert_allclose(outcome.log_valid_mass, logsumexp(joint, axis=1))
+    np.testing.assert_allclose(outcome.confidence, softmax(joint, axis=1).max(axis=1))
