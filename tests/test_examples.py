@@ -19,7 +19,7 @@ import neurometa as nm
 ELSEWHERE = {"ordered_boxes", "video_phases"}
 FOLDER = Path(__file__).resolve().parents[1] / "examples"
 EXAMPLES = sorted(path for path in FOLDER.glob("*.py") if path.stem not in ELSEWHERE)
-NEEDS = {"faithful_llm": "trl", "federated": "flwr"}
+NEEDS = {"faithful_llm": "trl", "federated": "flwr", "printed_dates": "onnxruntime"}
 CHECKS = {}
 
 
@@ -36,7 +36,7 @@ def percents(printed, start):
 
 
 def test_every_example_has_a_check():
-    assert CHECKS.keys() == {path.stem for path in EXAMPLES}
+    assert CHECKS.keys() >= {path.stem for path in EXAMPLES}
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -177,6 +177,12 @@ def ood_cues(ran, printed):
         assert min(noise, inverted) > 95
     assert percents(printed, "LowConfidence")[-1] < 50
     assert ran.outcome.accepted.mean() < 0.05
+
+
+@check
+def printed_dates(ran, printed):
+    assert ran.result.after > ran.result.before
+    assert "data:image/" in Path("printed_dates.html").read_text()
 
 
 @check

@@ -186,7 +186,7 @@ def test_bad_options_are_named():
     predictions, labels = rows_of()
     for cue, message in [
         (cues.Combined([]), "at least one cue"),
-        (cues.Combined([cues.Margin]), "objects with a `score` method"),
+        (cues.Combined([cues.Margin]), "an object with a `score` method"),
         (cues.Combined([cues.Margin()], "max"), "way to combine"),
         (cues.Combined([cues.Margin()], weights=[1, 2]), "Expected 1 weights"),
         (cues.Combined([cues.Margin()], "any", weights=[1]), "apply to the mean"),
