@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from neurometa.core.contracts import require_fitted, require_needs
+from neurometa.core.contracts import require_fitted, require_needs, require_no_text
 from neurometa.core.explanation import Note
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import REPAIRED, Outcome
@@ -115,6 +115,7 @@ class HDGlue:
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         """Start afresh from these rows."""
+        require_no_text(self, predictions)
         if not self._names or not 2 <= self.levels <= self.dimensions:
             raise InputError("HDGlue needs a network, and from 2 levels to as many as dimensions.")
         if not isinstance(self.passes, int | np.integer) or self.passes < 0:

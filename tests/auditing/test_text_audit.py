@@ -140,6 +140,7 @@ def test_calibration_finds_the_temperature_that_drew_the_truth():
             cues.GainPredictor(reasoners.MostProbable(HARD)),
         ),
         reasoners.CorrectionRules(),
+        reasoners.HDGlue(),
         reasoners.BackOff(nm.Knowledge(hierarchy={"root": ["000"]})),
     ],
     ids=lambda part: type(part).__name__,
