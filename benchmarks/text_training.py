@@ -12,7 +12,7 @@ from harness import Results
 import neurometa as nm
 
 CLASSES, WIDTH = ["", *"0123456789"], 96
-LABELLED, UNLABELLED, STEPS, SEEDS = 12, 2000, (150, 400), 3
+LABELLED, UNLABELLED, STEPS, SEEDS = 30, 2000, (300, 150), 3
 
 
 def strips(rng: np.random.Generator, images: np.ndarray, digits: np.ndarray, count: int):
@@ -38,7 +38,10 @@ def greedy_accuracies(seed: int) -> list[float]:
     (few, codes), (many, _) = strips(rng, *seen, LABELLED), strips(rng, *seen, UNLABELLED)
     test, truth = strips(rng, *unseen, 500)
     torch.manual_seed(seed)
-    start = nn.Sequential(nn.Conv1d(8, 64, 10, stride=2), nn.ReLU(), nn.Conv1d(64, 11, 1))
+    start = nn.Sequential(
+        *(nn.Conv1d(8, 32, 4), nn.ReLU(), nn.MaxPool1d(2)),
+        *(nn.Conv1d(32, 48, 4), nn.BatchNorm1d(48), nn.ReLU(), nn.Conv1d(48, 11, 1)),
+    )
     constraint = nm.learning.AbductiveLoss(
         nm.Knowledge(rules={"check": nm.rules.ean("text", 8)}), classes=CLASSES
     )
@@ -46,8 +49,8 @@ def greedy_accuracies(seed: int) -> list[float]:
     def frames(model: nn.Module, pictures: np.ndarray) -> torch.Tensor:
         return model(torch.tensor(pictures)).transpose(1, 2)
 
-    def trained(model: nn.Module, steps: int, with_rule: bool) -> nn.Module:
-        optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+    def trained(model: nn.Module, steps: int, rate: float, with_rule: bool) -> nn.Module:
+        optimiser = torch.optim.Adam(model.parameters(), rate)
         for _ in range(steps):
             logs = frames(model, few).log_softmax(2).transpose(0, 1)
             sizes = [len(logs)] * LABELLED, [8] * LABELLED
@@ -59,8 +62,10 @@ def greedy_accuracies(seed: int) -> list[float]:
             optimiser.step()
         return model
 
-    trained(start, STEPS[0], with_rule=False)
-    models = (trained(copy.deepcopy(start), STEPS[1], with_rule) for with_rule in (False, True))
+    trained(start, STEPS[0], 2e-2, with_rule=False)
+    models = (
+        trained(copy.deepcopy(start), STEPS[1], 3e-3, with_rule) for with_rule in (False, True)
+    )
     read = (nm.Predictions.from_ctc(frames(model, test), classes=CLASSES) for model in models)
     strings = ["".join(map(str, code)) for code in truth]
     return [100 * np.mean(each.labels["label"] == strings) for each in read]
