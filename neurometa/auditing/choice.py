@@ -82,7 +82,7 @@ class Choice:
         predictions = replace(self.predictions, context=FrozenMap(kept))
         choice = Choice(predictions, self.trial.truth, self.template)
         caveat = leak_caveat(leaks, "It was left out. To use it, pass a Corrector of your own.")
-        choice.trial.sample = replace(choice.trial.sample, caveats=(caveat,))
+        choice.trial.sample = choice.trial.sample.with_caveat(caveat)
         return choice
 
     def as_stated(self) -> tuple[Outcome, Selection]:

@@ -1,6 +1,8 @@
 """A small sketch of some rows, by which to tell whether other rows repeat them."""
 
+import base64
 import functools
+import struct
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -8,11 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from neurometa.core.predictions import Predictions
+from neurometa.errors import InputError
 from neurometa.support.arrays import Array, flat
 
 Kind = TypeVar("Kind", bound=type)
 
 _KEPT = 1024
+_KEPT_IN_TEXT = 12
+_HEADER = struct.Struct("<ffQB")
 _FALSE_ALARM = 1e-4
 # Eleven bits of a float32's fraction survive a trip through a text file or another device.
 # Many rows need more, to be told apart.
@@ -45,6 +50,23 @@ class Fingerprint:
         share = 1.0 if len(single) <= _KEPT else float(single[_KEPT]) / 2**64
         chance = 2 * (twice + 3 * twice**0.5 + 3) / max(len(hashes), 1)
         return cls(single[:_KEPT], share, chance, _digest(predictions, hashes), dropped_bits)
+
+    @classmethod
+    def from_text(cls, text: str) -> "Fingerprint":
+        try:
+            packed = base64.b64decode(text, validate=True)
+            share, chance, digest, dropped_bits = _HEADER.unpack_from(packed)
+            hashes = np.frombuffer(packed[_HEADER.size :], "<u8")
+        except (ValueError, struct.error):
+            raise InputError("The knowledge's `suggested_from` is damaged: delete it.") from None
+        return cls(hashes, share, chance, digest or None, dropped_bits)
+
+    def to_text(self) -> str:
+        """A line with fewer of the hashes, which still tells a large overlap."""
+        kept, dropped = np.split(self.hashes, [_KEPT_IN_TEXT])
+        share = float(dropped[0]) / 2**64 if len(dropped) else self.share
+        header = _HEADER.pack(share, self.chance, self.digest or 0, self.dropped_bits)
+        return base64.b64encode(header + kept.astype("<u8").tobytes()).decode()
 
     def share_of(self, predictions: Predictions) -> float:
         """About what share of these rows were among the sketched ones. 0 unless that is sure."""

@@ -13,7 +13,7 @@ from neurometa.knowledge.syntax.parsing import parse
 from neurometa.support.atomic import PathLike, atomic_write
 from neurometa.support.delimited import read_text
 
-_SECTIONS = ("heads", "rules", "constants", "tables", "hierarchy")
+_SECTIONS = ("heads", "rules", "constants", "tables", "hierarchy", "suggested_from")
 
 
 class Knowledge(Declarations):
@@ -27,6 +27,7 @@ class Knowledge(Declarations):
         constants: Integers, text, lists and maps that rules may name.
         tables: Allowed rows for `table`: CSV files, DataFrames or lists of rows.
         hierarchy: Whatever `Hierarchy` takes, for `is_a` and for backing off.
+        suggested_from: Left by `suggest_rules`, so that a test on the same `rows` can warn.
 
     Examples:
         >>> nm.Knowledge({"d": {"shape": [2], "classes": range(10)}}, {"total": "sum(d) == 9"})
@@ -41,8 +42,14 @@ class Knowledge(Declarations):
         constants: Mapping[str, Any] | None = None,
         tables: Mapping[str, Any] | None = None,
         hierarchy: Any = None,
+        suggested_from: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(heads, rules, constants, tables, hierarchy)
+        if suggested_from is not None:
+            rows = suggested_from.get("rows") if isinstance(suggested_from, Mapping) else None
+            if not isinstance(rows, str):
+                raise InputError("The knowledge's `suggested_from` is damaged: delete it.")
+            self.suggested_from = rows
         self._check_rules()
 
     @classmethod

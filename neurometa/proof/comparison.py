@@ -11,8 +11,17 @@ from neurometa.errors import InputError, require_probability
 from neurometa.proof.bounds import count_interval, mean_interval
 from neurometa.proof.correctness import label_marks, scored_heads
 from neurometa.proof.metrics import ClassMetric, Metric, Recall, RowMetric
+from neurometa.proof.missing import slot_difference
 from neurometa.proof.ratios import ratio_interval
-from neurometa.proof.sample import Labelling, Sample, labelling_of, unlabelled_heads
+from neurometa.proof.sample import (
+    Labelling,
+    Sample,
+    labelling_of,
+    labelling_of_scenes,
+    labelling_of_slots,
+    unlabelled_heads,
+)
+from neurometa.proof.scene_metrics import WholeScenes
 from neurometa.proof.sign_test import Per, SignTest, ratio_changes, require_groups
 from neurometa.proof.splits import units
 from neurometa.proof.tallies import Tally
@@ -87,8 +96,7 @@ def compare(
         unknown = Undefined("there are no rows")
         return Comparison(str(metric), 0, unknown, unknown, 0, 0, (-span, span), delta)
     sample = sample or Sample.of(before.predictions, truth)
-    is_of_rows = isinstance(metric, RowMetric) and metric.needs_every_slot
-    labelling = labelling_of(after, label_marks(before, truth, metric.head), is_of_rows)
+    labelling = _labelling(metric, before, after, truth, is_of_groups=False)
     pair = _Pair(before, after, truth, delta, sample, labelling)
     found = pair.of_means(metric) if isinstance(metric, RowMetric) else pair.of_ratios(metric)
 
@@ -96,7 +104,10 @@ def compare(
     low, high = max(found.interval[0] - 2 * span * sample.seen, -span), found.interval[1]
     if not sample.truth.is_random:
         low, high = -span, span
-    groups = pair.of_groups(metric) if per == "group" else None
+    groups = None
+    if per == "group":
+        labelling = _labelling(metric, before, after, truth, is_of_groups=True)
+        groups = replace(pair, labelling=labelling).of_groups(metric)
     is_in_doubt = low <= 0 <= high and found.fixed + found.broken and not groups
     caveats = [
         sample.flaw,
@@ -113,6 +124,28 @@ def compare(
             f"{found.before:.4f} to {found.after:.4f}: the losses are fewer, but larger."
         )
     return replace(found, caveats=tuple(filter(None, caveats)))
+
+
+def _labelling(
+    metric: Metric, before: Outcome, after: Outcome, truth: Truth, is_of_groups: bool
+) -> Labelling:
+    slots = label_marks(before, truth, metric.head)
+    if isinstance(metric, WholeScenes) and before.predictions.by_scene is not None:
+        return labelling_of_scenes(after, slots)
+    is_of_rows = isinstance(metric, RowMetric) and metric.needs_every_slot
+    if not is_of_rows and not slots.known.all():
+        heads = scored_heads(before, truth, metric.head)
+        changed = _changed_slots(metric, before, after, heads)
+        if difference := slot_difference(after, heads, slots.known, changed):
+            return labelling_of_slots(slots.known, difference)
+    return labelling_of(after, slots, is_of_rows, is_of_groups)
+
+
+def _changed_slots(metric: Metric, before: Outcome, after: Outcome, heads: list[str]) -> Array:
+    """The slots whose score may differ, whatever their truth."""
+    by_status = (before.status_codes != after.status_codes) & metric.sees_status
+    by_label = [flat(before.codes_of(name) != after.codes_of(name)) for name in heads]
+    return np.asarray(np.hstack(by_label) | by_status[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,16 +230,17 @@ class _Pair:
         if not self.labelling.is_biased:
             return self._interval(metric, differences, weights * counts)
         weights, changed = np.where(counts, weights, weights.max()), self._changed(metric)
+        if metric.unit == "scene" and (scenes := self.before.predictions.by_scene):
+            # A scene's first row stands for it, and one doubtful row puts it all in doubt.
+            counts, changed = ~scenes.highest(~counts), scenes.highest(changed)
+            differences = np.bincount(scenes.numbers, differences)[scenes.numbers]
+            weights = 1.0 * np.isin(np.arange(len(counts)), scenes.sequence[scenes.starts[:-1]])
         worst, best = (np.where(counts, differences, side * span * changed) for side in (-1, 1))
         return self._interval(metric, worst, weights)[0], self._interval(metric, best, weights)[1]
 
     def _changed(self, metric: Metric) -> Array:
-        """The rows whose score may differ, whatever their truth."""
-        before, after = self.before, self.after
-        changed = (before.status_codes != after.status_codes) & metric.sees_status
-        for name in scored_heads(before, self.truth, metric.head):
-            changed |= flat(before.codes_of(name) != after.codes_of(name)).any(axis=1)
-        return np.asarray(changed)
+        heads = scored_heads(self.before, self.truth, metric.head)
+        return np.asarray(_changed_slots(metric, self.before, self.after, heads).any(axis=1))
 
     def _over_all_classes(self, metric: Recall, found: Comparison) -> Comparison:
         """A class with no true row here is in the mean all the same, and may have lost all."""

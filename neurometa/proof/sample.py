@@ -1,23 +1,23 @@
 """Whether labelled rows can stand for new ones: the assumptions that can be checked on them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from neurometa.core.fingerprint import Fingerprint
-from neurometa.core.outcome import KEPT, Outcome
+from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions
 from neurometa.core.truth import Truth
 from neurometa.proof.correctness import Marks
-from neurometa.proof.splits import one_of_each, units
-from neurometa.support.arrays import Array, flat
+from neurometa.proof.missing import row_difference
+from neurometa.proof.splits import units
+from neurometa.support.arrays import Array
 
-# The chance of doubting labels that are missing at random.
-_FALSE_ALARM = 0.002
-_FEWEST_EXPECTED = 5
 _VERY_LARGE = 10
+# A sampler that pads its last batch repeats a few rows, which does no harm.
+_FEW_REPEATS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,12 @@ class Sample:
         cls, predictions: Predictions, truth: Truth, fitted_on: Iterable[Fingerprint] = ()
     ) -> "Sample":
         seen = max((each.share_of(predictions) for each in fitted_on), default=0.0)
-        return cls(truth, np.bincount(units(len(predictions), predictions.groups)), seen)
+        sizes = np.bincount(units(len(predictions), predictions.groups))
+        caveats = _found_in(predictions), _repeated_ids(predictions)
+        return cls(truth, sizes, seen, tuple(filter(None, caveats)))
+
+    def with_caveat(self, caveat: str) -> "Sample":
+        return replace(self, caveats=(*self.caveats, caveat))
 
     @property
     def largest_group(self) -> int:
@@ -70,6 +75,33 @@ class Sample:
         )
 
 
+def _found_in(predictions: Predictions) -> str | None:
+    """A rule fits the rows that suggested it, but may since have been checked by a person."""
+    knowledge = predictions.knowledge
+    if not (knowledge and knowledge.rules and knowledge.suggested_from):
+        return None
+    if not Fingerprint.from_text(knowledge.suggested_from).share_of(predictions):
+        return None
+    return (
+        "The rules were suggested from these rows, or some of them. Rules fit the rows that they "
+        "have seen better than new ones, so the guarantee does not hold. Test on other rows, or "
+        "audit with no rules, which finds them on its tuning rows alone."
+    )
+
+
+def _repeated_ids(predictions: Predictions) -> str | None:
+    if predictions.ids is None or predictions.groups is not None:
+        return None
+    rows, distinct = len(predictions), len(set(predictions.ids.tolist()))
+    if rows - distinct <= _FEW_REPEATS * rows:
+        return None
+    return (
+        f"These {rows:,} rows have only {distinct:,} different ids. If rows with one id are copies "
+        "or views of one thing, they are not independent and the guarantee does not hold: pass "
+        "the ids as `groups` too."
+    )
+
+
 class Labelling(NamedTuple):
     """Which rows count as labelled, and whether they differ from the others."""
 
@@ -78,7 +110,9 @@ class Labelling(NamedTuple):
     caveats: tuple[str, ...]
 
 
-def labelling_of(outcome: Outcome, slots: Marks, needs_every_slot: bool) -> Labelling:
+def labelling_of(
+    outcome: Outcome, slots: Marks, needs_every_slot: bool, is_of_groups: bool = False
+) -> Labelling:
     """A claim about whole rows can only be tested on rows of which every slot is labelled."""
     some = np.asarray(slots.known.any(axis=1))
     counts = np.asarray(slots.known.all(axis=1)) if needs_every_slot else some
@@ -90,12 +124,37 @@ def labelling_of(outcome: Outcome, slots: Marks, needs_every_slot: bool) -> Labe
             "`accuracy` counts single slots, and a head's `pad` fills those that a row lacks."
         )
     known_wrong = np.asarray((slots.known & ~slots.right).any(axis=1))
-    if difference := _difference(outcome, counts, some, known_wrong):
+    if difference := row_difference(outcome, counts, some, known_wrong, is_of_groups):
         caveats.append(
             f"The labelled rows are no random sample: they differ from the {(~counts).sum():,} "
             f"unlabelled ones in {difference}. The claim assumes the worst of the unlabelled rows."
         )
     return Labelling(counts, difference is not None, tuple(caveats))
+
+
+def labelling_of_scenes(outcome: Outcome, slots: Marks) -> Labelling:
+    """For a claim about whole scenes. A missing label takes out a long one more often."""
+    scenes, caveats = outcome.predictions.by_scene, tuple[str, ...]()
+    assert scenes is not None
+    counts = ~scenes.highest(~np.asarray(slots.known.all(axis=1)))
+    if partly := len(np.unique(scenes.numbers[slots.known.any(axis=1) & ~counts])):
+        caveats = (
+            f"Partly labelled scenes ({partly:,} here) cannot show that a whole scene is right, "
+            f"so the claim rests on the {len(np.unique(scenes.numbers[counts])):,} with every "
+            "label. The metric `exact` counts single rows.",
+        )
+    found = labelling_of(outcome, Marks(*(m & counts[:, None] for m in slots)), True)
+    return found._replace(caveats=(*caveats, *found.caveats))
+
+
+def labelling_of_slots(known: Array, difference: str) -> Labelling:
+    """Where a row's labelled slots are unlike its others, only a wholly labelled row counts."""
+    caveat = (
+        "The labelled slots are no random sample: they differ from the others of their rows in "
+        f"{difference}. The claim assumes the worst of the partly labelled rows. If those slots "
+        "do not exist, give the head a `pad`. If they are another head's, name one in the metric."
+    )
+    return Labelling(np.asarray(known.all(axis=1)), True, (caveat,))
 
 
 def unlabelled_heads(outcome: Outcome, truth: Truth, head: str | None) -> tuple[str, ...]:
@@ -107,48 +166,3 @@ def unlabelled_heads(outcome: Outcome, truth: Truth, head: str | None) -> tuple[
         f"The heads {left_out} are unlabelled, so nothing is claimed of them. Name a labelled "
         "head in the metric, as in `exact:HEAD`, or label them too.",
     )
-
-
-def _difference(outcome: Outcome, counts: Array, some: Array, known_wrong: Array) -> str | None:
-    """What tells the labelled rows from the others, beyond chance. Takes one row of each group."""
-    if counts.all() or not counts.any():
-        return None
-    from scipy.stats import fisher_exact, ks_2samp
-
-    predictions = outcome.predictions
-    rows = one_of_each(units(len(counts), predictions.groups))
-    inside, outside = rows[counts[rows]], rows[~counts[rows]]
-    if not len(inside) or not len(outside):
-        return None
-
-    def spread(values: Array) -> float:
-        values = np.nan_to_num(values, nan=-1.0)
-        return float(ks_2samp(values[inside], values[outside], method="asymp").pvalue)
-
-    def shares(flags: Array, others: Array, alternative: str = "two-sided") -> float:
-        table = [np.bincount(flags[each], minlength=2) for each in (inside, others)]
-        return float(fisher_exact(table, alternative).pvalue)
-
-    first_slots = [flat(predictions.codes(name))[:, 0] for name in predictions.heads]
-    p_values = {
-        "the model's confidence": spread(predictions.confidence()),
-        "the final confidence": spread(outcome.confidence),
-        "how often they were changed": shares(outcome.status_codes != KEPT, outside),
-        "the classes answered": _same_classes(first_slots[0], inside, outside),
-        # Missing at random, fewer labels could only show fewer errors.
-        "their known errors": shares(known_wrong, outside[some[outside]], "greater"),
-    }
-    clearest = min(p_values, key=lambda name: np.nan_to_num(p_values[name], nan=1.0))
-    return clearest if p_values[clearest] <= _FALSE_ALARM / len(p_values) else None
-
-
-def _same_classes(codes: Array, inside: Array, outside: Array) -> float:
-    """The p-value of the chi-squared test, with the classes that are too rare for it pooled."""
-    from scipy.stats import chi2_contingency
-
-    table = np.array([np.bincount(codes[r], minlength=codes.max() + 1) for r in (inside, outside)])
-    fewest = _FEWEST_EXPECTED * table.sum() / table.sum(axis=1).min()
-    is_rare = table.sum(axis=0) < fewest
-    table = np.column_stack([table[:, ~is_rare], table[:, is_rare].sum(axis=1)])
-    table = table[:, table.sum(axis=0) >= fewest]
-    return float(chi2_contingency(table).pvalue) if table.shape[1] > 1 and table.any(1).all() else 1

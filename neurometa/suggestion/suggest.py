@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.predictions import Predictions, labelled, require_predictions
 from neurometa.errors import InputError
 from neurometa.knowledge import Knowledge
@@ -32,7 +33,7 @@ def suggest_rules(predictions: Predictions, labels: Any, *, seed: int = 0) -> Kn
 
     Returns:
         Knowledge, with no rules if none stands out from chance. Each rule has its `support` and
-        its `break_chance`. To test whether they help, use other rows than these.
+        its `break_chance`. To test whether they help, use other rows: a test on these warns.
 
     Examples:
         >>> fine = np.arange(400) % 4
@@ -51,7 +52,8 @@ def suggest_rules(predictions: Predictions, labels: Any, *, seed: int = 0) -> Kn
             name += "_"
         found[name] = proposal
     drafts = {name: proposal.draft for name, proposal in found.items()}
-    return _knowledge(examples, found, drafts, _weights(examples, found))
+    seen = {"rows": Fingerprint.of(examples.predictions).to_text()} if found else None
+    return _knowledge(examples, found, drafts, _weights(examples, found), seen)
 
 
 def _proposals(examples: Examples) -> Iterator[Proposal]:
@@ -106,6 +108,7 @@ def _knowledge(
     found: Mapping[str, Proposal],
     drafts: Mapping[str, Draft],
     weights: Mapping[str, float],
+    seen: Mapping[str, str] | None = None,
 ) -> Knowledge:
     stated = examples.predictions.knowledge
     rules = {
@@ -124,6 +127,7 @@ def _knowledge(
         constants={k: v for draft in drafts.values() for k, v in draft.constants.items()},
         tables={k: v for draft in drafts.values() for k, v in draft.tables.items()},
         hierarchy=edges or (stated and stated.hierarchy),
+        suggested_from=seen,
     )
 
 

@@ -61,7 +61,9 @@ def test_each_is_the_mean_over_scenes_of_its_definition(name, seed):
 def test_a_partly_labelled_scene_has_segments_but_is_not_known_to_be_right():
     predictions = nm.Predictions.from_labels([0, 1, 0, 1, 0], scenes=[0, 0, 0, 1, 1])
     truth, outcome = [0, None, 0, 1, 1], nm.Outcome.unchanged(predictions)
-    whole, edit = (nm.audit(predictions, truth, outcome, metric=m) for m in ("scenes", "segments"))
+    with pytest.warns(nm.errors.NeurometaWarning, match="Partly labelled scenes"):
+        whole = nm.audit(predictions, truth, outcome, metric="scenes")
+    edit = nm.audit(predictions, truth, outcome, metric="segments")
     assert (whole.rows, whole.before, edit.rows, edit.before) == (1, 0, 2, 0.75)
 
 

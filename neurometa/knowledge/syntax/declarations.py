@@ -20,6 +20,9 @@ from neurometa.support.rows import FrozenMap
 class Declarations:
     """Immutable and hashable, so that whatever is compiled from it can be cached."""
 
+    suggested_from: str | None = None
+    """A fingerprint of the rows that suggested the rules. It has no part in equality."""
+
     def __init__(self, heads: Any, rules: Any, constants: Any, tables: Any, hierarchy: Any) -> None:
         self.heads: Mapping[str, Head] = _section("heads", heads, Head.from_spec)
         self.rules: Mapping[str, Rule] = _section("rules", rules, Rule.from_spec)
@@ -39,7 +42,7 @@ class Declarations:
             "constants": {name: _constant(name, value) for name, value in self.constants.items()},
             "tables": {name: table.to_spec() for name, table in self.tables.items()},
             "hierarchy": self.hierarchy and [list(edge) for edge in self.hierarchy.edges],
-        }
+        } | ({"suggested_from": {"rows": self.suggested_from}} if self.suggested_from else {})
 
     @cached_property
     def scene_rules(self) -> Mapping[str, set[str]]:
@@ -77,7 +80,8 @@ class Declarations:
 
     @cached_property
     def _fingerprint(self) -> str:
-        text = json.dumps(self.to_dict(), default=lambda _: self._token)
+        document = {key: each for key, each in self.to_dict().items() if key != "suggested_from"}
+        text = json.dumps(document, default=lambda _: self._token)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def __eq__(self, other: object) -> bool:
