@@ -49,5 +49,9 @@ def suggest(unknown: object, known: Iterable[object]) -> str:
 
 def require_probability(name: str, value: float) -> None:
     """Refuse an option that is not strictly between 0 and 1."""
-    if not 0 < value < 1:
+    try:
+        is_between = 0 < value < 1
+    except TypeError:
+        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.") from None
+    if not is_between:
         raise InputError(f"{name} must be between 0 and 1, not {value!r}.")

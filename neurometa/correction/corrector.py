@@ -15,9 +15,10 @@ from neurometa.core.contracts import (
     name_of,
     offers,
     require_fitted,
+    unmet_need,
 )
 from neurometa.core.outcome import Outcome
-from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.predictions import Predictions, labelled, require_predictions
 from neurometa.core.wrappers import aimed, frozen_rows
 from neurometa.correction.claims import Run
 from neurometa.correction.policy import Policy, Trigger
@@ -265,6 +266,7 @@ def _is_same(old: object, new: object) -> bool:
 
 def trial_for(corrector: Corrector, predictions: Predictions, labels: Any) -> Trial:
     """The labelled rows under the corrector's knowledge, parted on its terms."""
+    require_predictions(predictions, "A corrector")
     terms = Terms(
         parse_metric(corrector.metric),
         corrector.delta,
@@ -283,6 +285,11 @@ def trial_for(corrector: Corrector, predictions: Predictions, labels: Any) -> Tr
 def fit_in(corrector: Corrector, trial: Trial) -> Run:
     """The work of `fit`, without its warning. An audit reports on the answers."""
     cues, reasoners = _candidates(corrector)
+    if cues == [LowConfidence()] and unmet_need(cues[0], trial.predictions):
+        raise InputError(
+            "These predictions are bare labels, with no confidence to rank the rows by. Pass the "
+            "model's scores, or `confidence=`, or give the corrector a cue."
+        )
     cue, threshold = corrector.abstain_on, corrector.abstain_threshold
     search = Search(trial, corrector.threshold, corrector.slots)
     choice = search.choose(cues, reasoners, None if cue is None else (cue, threshold))
@@ -292,7 +299,7 @@ def fit_in(corrector: Corrector, trial: Trial) -> Run:
     run = Run(trial, choice, idle, acting, is_judged, corrector.threshold)
     if leaks := _leaks_in_use(run):
         caveat = leak_caveat(leaks, "The verdict holds only if new rows come with it too.")
-        trial.sample = replace(trial.sample, caveats=(caveat,))
+        trial.sample = trial.sample.with_caveat(caveat)
     finding = trial.judge(trial.compare(idle, acting), is_judged)
     if trial.targets is not None:
         policy, certificate = run.certified(finding.acts)

@@ -1,6 +1,7 @@
 """The certificate: a cut above which rows are precise enough, in the manner of Learn-then-Test."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -8,16 +9,20 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from neurometa.core.outcome import Outcome
+from neurometa.errors import NeurometaWarning
 from neurometa.knowledge.heads import ClassValue
 from neurometa.proof.outlook import FACTORS, fewest_labels, outlook
 from neurometa.proof.ranking import RankedBy, Ranking, answers_of, ranks
 from neurometa.proof.sequence import widest_cut
+from neurometa.support.arrays import Array
 
 Targets: TypeAlias = float | Mapping[Any, float]
 """One precision for all the accepted rows, or one for each class that may be accepted."""
 
 # Below this share of the rows, a certificate is not worth labelling for.
 _WORTH_HAVING = 0.01
+# One new row in n + 1 ranks below all n that were tested. So many times that is no chance.
+_TOO_MANY_BELOW = 15
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Certificate:
     """With a precision for each class, their certificates. `target` and `cut` are the lowest."""
     caveats: tuple[str, ...] = ()
     """The assumptions that the rows do not meet, and what was done about each."""
+    groups: int | None = None
+    """How many the tested rows came in, if they came in groups."""
+    lowest: float | None = None
+    """If every tested row is accepted, the rank of the last. Nothing is known of rows below it."""
 
     @property
     def certified(self) -> bool:
@@ -63,14 +72,25 @@ class Certificate:
         else:
             text = (
                 f"{self._claim} {confidence} could not be certified on {self.rows:,} labelled "
-                "rows, so no row is accepted. Even with no error it takes "
-                f"{fewest_rows(self.target, self.delta):,} independent accepted rows."
+                f"rows, so no row is accepted. {self.floor}"
             )
         return " ".join(filter(None, [text, self.advice]))
 
     @property
     def _claim(self) -> str:
-        return f"{100 * self.target:g}% precision"
+        return f"{100 * self.target:g}% precision{f' in {self.head}' if self.head else ''}"
+
+    @property
+    def floor(self) -> str:
+        """The least that could have been enough, in a sentence."""
+        asked = (self.by_class or {"": self}).values()
+        fewest = min(fewest_rows(each.target, each.delta / len(asked)) for each in asked)
+        if self.groups is None:
+            return f"Even with no error it takes {fewest:,} independent accepted rows."
+        return (
+            f"Rows of one group are not independent, so even with no error it takes {fewest:,} "
+            f"groups with accepted rows, and {self.groups:,} were tested."
+        )
 
     def _of_class(self, label: ClassValue) -> str:
         result = f"is certified, accepting {self.coverage:.1%} of all rows"
@@ -81,14 +101,15 @@ class Certificate:
         """What would certify more, in a sentence, if anything is worth saying."""
         if not self.outlook:
             return None
+        more = "labels" if self.groups is None else "labelled groups"
         if max(self.outlook.values()) >= self.coverage + _WORTH_HAVING:
             factors = _listed([str(factor) for factor in self.outlook])
-            shares = _listed([f"{share:.0%}" for share in self.outlook.values()])
-            return f"With {factors} times the labels, about {shares} of the rows would be accepted."
+            shares = _listed([f"{max(each, self.coverage):.0%}" for each in self.outlook.values()])
+            return f"With {factors} times the {more}, about {shares} of the rows would be accepted."
         if self.certified:
             return None
         if self.rows_needed is not None:
-            return f"Even {max(self.outlook)} times the labels would be too few: lower the target."
+            return f"Even {max(self.outlook)} times the {more} would be too few: lower the target."
         return (
             "No threshold was that precise on these rows, so more labels may not help. Lower the "
             "target, or give a cue that finds the errors, such as ErrorPredictor."
@@ -116,6 +137,7 @@ def certify(
     return best, replace(
         found[best],
         head=head,
+        groups=_groups(tests[best].tested),
         outlook={f: max(hope[f] for hope in hopes) for f in FACTORS} if hopes else None,
         rows_needed=None if found[best].certified else min(floors, default=None),
     )
@@ -131,12 +153,36 @@ def certified_rows(outcome: Outcome, certificate: Certificate) -> Outcome:
         claim = certificate._claim
         if certificate.cut is None:
             return outcome.abstaining(outcome.accepted, f"{claim} could not be certified")
+        _warn_if_untested(rank, outcome, certificate, certificate.groups)
         return outcome.abstaining(~(rank >= certificate.cut), f"{doubt} for {claim}")
     answers, cuts = answers_of(outcome, certificate.head), np.full(len(outcome), np.nan)
     for label, each in certificate.by_class.items():
         cuts[answers == label] = np.nan if each.cut is None else each.cut
+        if each.lowest is not None:
+            of_class = np.where(answers == label, rank, np.nan)
+            _warn_if_untested(of_class, outcome, each, certificate.groups)
     outcome = outcome.abstaining(np.isnan(cuts), "no precision is certified for its class")
     return outcome.abstaining(~(rank >= cuts), f"{doubt} for the precision of its class")
+
+
+def _warn_if_untested(
+    rank: Array, outcome: Outcome, certificate: Certificate, groups: int | None
+) -> None:
+    """Labelling only the confident rows leaves no trace until the others are answered."""
+    if certificate.lowest is None or len(rank) < _TOO_MANY_BELOW:
+        return
+    below, own = rank < certificate.lowest, outcome.predictions.groups
+    tested = min(round(certificate.coverage * certificate.rows), groups or math.inf)
+    share = below.sum() / max(np.count_nonzero(~np.isnan(rank)), 1)
+    independent = below.sum() if own is None else len(np.unique(own[below]))
+    if min(share * tested, independent) >= _TOO_MANY_BELOW:
+        warnings.warn(
+            f"{below.sum():,} of these {len(rank):,} rows are less sure than any that was labelled "
+            f"to certify {certificate._claim}. They are accepted, but the certificate says nothing "
+            "of them. Fit again on labelled rows that are drawn at random from such data.",
+            NeurometaWarning,
+            stacklevel=5,
+        )
 
 
 def promise(ranking: Ranking, targets: Targets, delta: float) -> tuple[float, float]:
@@ -168,7 +214,8 @@ def _certificate(test: Test, targets: Targets, delta: float, seed: int) -> Certi
         return replace(found, rows_needed=fewest_labels(tested, labelled, targets, level))
     accepted = tested.rank >= cut
     precision = float(tested.right[accepted].mean())
-    return replace(found, coverage=float(accepted.mean()), precision=precision)
+    lowest = float(tested.rank[accepted].min()) if cut == -math.inf else None
+    return replace(found, coverage=float(accepted.mean()), precision=precision, lowest=lowest)
 
 
 def _by_class(test: Test, targets: Mapping[Any, float], delta: float, seed: int) -> Certificate:
@@ -194,6 +241,11 @@ def _by_class(test: Test, targets: Mapping[Any, float], delta: float, seed: int)
         by_class=by_class,
         caveats=test.tested.caveats,
     )
+
+
+def _groups(tested: Ranking) -> int | None:
+    is_grouped = tested.groups is not None and tested.largest_group > 1
+    return len(np.unique(np.asarray(tested.groups))) if is_grouped else None
 
 
 def _listed(words: list[str]) -> str:

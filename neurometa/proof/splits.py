@@ -40,5 +40,8 @@ def _shuffled_units(rows: int, groups: Array | None, seed: int) -> tuple[Array, 
     count = int(unit.max(initial=-1)) + 1
     if count < 2:
         what = "rows" if groups is None else "groups"
-        raise InputError(f"Cannot split {count} {what} into parts: pass more labelled {what}.")
+        raise InputError(
+            f"Cannot split {count} {what} into parts, to tune on one and test on another: pass "
+            f"more labelled {what}."
+        )
     return np.random.default_rng([seed, _SALT]).permutation(count)[unit], count

@@ -9,7 +9,9 @@ import pytest
 
 import neurometa as nm
 from neurometa import cues, reasoners
+from neurometa.core.predictions import labelled
 from neurometa.errors import NeurometaWarning
+from neurometa.proof.leaks import leaking_columns
 from tests.correction.helpers import Column, Flip, classified, precision
 
 pytestmark = pytest.mark.filterwarnings("ignore::neurometa.errors.NeurometaWarning")
@@ -183,3 +185,79 @@ def test_with_nothing_adopted_only_suspect_rows_fire():
     fired, wrong = corrector(new).fired, new.codes() != truth
     assert 0 < fired.mean() < 0.3
     assert wrong[fired].mean() > 3 * wrong.mean()
+
+
+@pytest.mark.parametrize("leak", ["renamed", "loss"])
+def test_a_leak_is_found_among_few_groups(leak):
+    predictions, truth = classified(1200, signal=1.5, classes=3, groups=np.arange(1200) % 20)
+    loss = -np.log(predictions.probs()[np.arange(1200), truth])
+    column = loss if leak == "loss" else np.array(["x", "y", "z"])[truth]
+    with pytest.warns(NeurometaWarning, match="`extra` tells the true label"):
+        audit = nm.audit(predictions.with_context(extra=column), truth, per="group")
+    assert audit.verdict == "unproven"
+
+
+def test_the_name_of_a_group_of_one_class_is_no_leak():
+    rng, track = np.random.default_rng(0), np.arange(1200) // 20
+    logits = np.eye(3)[track % 3] + rng.normal(size=(1200, 3))
+    predictions = nm.Predictions.from_logits(logits, groups=track, context={"track": track})
+    assert leaking_columns(*labelled(predictions, track % 3)) == []
+
+
+class TestSuggestedRules:
+    def rows(self, seed, count=1000):
+        rng = np.random.default_rng(seed)
+        fine = rng.integers(6, size=count)
+        labels = {"fine": fine, "coarse": fine // 3}
+        logits = {n: np.eye(a.max() + 1)[a] for n, a in labels.items()}
+        logits = {n: 2 * a + rng.normal(size=a.shape) for n, a in logits.items()}
+        return nm.Predictions.from_logits(logits), labels
+
+    @pytest.mark.parametrize("suggesting", [1000, 500])
+    def test_warn_on_the_rows_that_they_came_from(self, suggesting, tmp_path):
+        predictions, labels = self.rows(0)
+        some = {name: each[:suggesting] for name, each in labels.items()}
+        nm.suggest_rules(predictions[:suggesting], some).save(tmp_path / "rules.toml")
+        knowledge = nm.Knowledge.load(tmp_path / "rules.toml")
+        reasoner = reasoners.MostProbable(knowledge)
+        with pytest.warns(NeurometaWarning, match="suggested from these rows"):
+            nm.Corrector(reasoner=reasoner).fit(predictions, labels)
+        with pytest.warns(NeurometaWarning, match="suggested from these rows"):
+            nm.audit(predictions, labels, reasoner.repair(predictions))
+        with warnings.catch_warnings(action="error"):
+            assert nm.Corrector(reasoner=reasoner).fit(*self.rows(1)).adopted
+
+    def test_that_an_audit_finds_need_no_warning(self):
+        audit = nm.audit(*self.rows(0))
+        assert (audit.verdict, audit.caveats) == ("helps", [])
+        assert audit.suggested.suggested_from
+
+    @pytest.mark.parametrize("damaged", [{"rows": "AAAA"}, {"rows": "é"}, "AAAA", {}])
+    def test_with_a_damaged_fingerprint_are_refused(self, damaged):
+        def fit():
+            knowledge = nm.Knowledge(rules={"any": "fine >= 0"}, suggested_from=damaged)
+            nm.Corrector(reasoner=reasoners.MostProbable(knowledge)).fit(*self.rows(0))
+
+        with pytest.raises(nm.errors.InputError, match="damaged: delete it"):
+            fit()
+
+
+@pytest.mark.parametrize("target", [0.98, {0: 0.95}])
+def test_rows_below_all_that_were_labelled_are_warned_of(target, tmp_path):
+    predictions, truth = classified(4000)
+    sure = predictions.confidence() > np.median(predictions.confidence())
+    nm.Corrector(min_precision=target).fit(predictions[sure], truth[sure]).save(tmp_path / "c.nm")
+    new = classified(1000, 1)[0]
+    with pytest.warns(NeurometaWarning, match="less sure than any that was labelled") as caught:
+        nm.Corrector.load(tmp_path / "c.nm")(new)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert nm.Corrector(min_precision=0.8).fit(predictions, truth)(new).accepted.all()
+
+
+def test_rows_that_share_ids_are_not_taken_as_independent_in_silence():
+    ids = np.arange(1000) // 5
+    with pytest.warns(NeurometaWarning, match="only 200 different ids"):
+        nm.Corrector(min_precision=0.8).fit(*classified(1000, ids=ids))
+    with warnings.catch_warnings(action="error"):
+        nm.Corrector(min_precision=0.8).fit(*classified(1000, ids=ids, groups=ids))

@@ -10,7 +10,7 @@ from neurometa.auditing.report.page import Block, Cell, Code, Grid, Section
 from neurometa.auditing.report.wording import level, percent, several
 from neurometa.core.contracts import name_of
 from neurometa.core.outcome import KEPT, Outcome
-from neurometa.proof.certificate import Certificate, certified_rows, fewest_rows
+from neurometa.proof.certificate import Certificate, certified_rows
 
 _DIGITS = 4
 
@@ -29,7 +29,7 @@ def headline(audit: Findings, certificate: Certificate) -> str:
         if not shown:
             return f"Precision is certified for none of {classes}, so no row is accepted."
         return f"Precision is certified for {shown} of {classes}, accepting {share} of the rows."
-    claim = f"{level(certificate.target)} precision"
+    claim = f"{level(certificate.target)} precision{_in_head(certificate)}"
     if certificate.cut is None:
         rows = several(certificate.rows, "labelled row")
         return f"{claim} could not be certified on {rows}, so no row is accepted."
@@ -45,9 +45,7 @@ def notes(certificate: Certificate) -> list[str]:
     """The guarantee or, if there is none, what stands in its way. Then what would help."""
     rows, sure = several(certificate.rows, "labelled row"), level(1 - certificate.delta)
     if certificate.cut is None:
-        asked = (certificate.by_class or {"": certificate}).values()
-        fewest = min(fewest_rows(each.target, each.delta / len(asked)) for each in asked)
-        text = f"Even with no error it takes {fewest:,} independent accepted rows."
+        text = certificate.floor
     elif certificate.by_class:
         text = (
             f"With {sure} confidence, new rows that are accepted as a listed class are right at "
@@ -57,7 +55,7 @@ def notes(certificate: Certificate) -> list[str]:
     else:
         text = (
             f"With {sure} confidence, at least {level(certificate.target)} of the new rows that "
-            f"are accepted are right. This was tested on {rows}."
+            f"are accepted are right{_in_head(certificate)}. This was tested on {rows}."
         )
     return list(filter(None, [text, certificate.advice]))
 
@@ -136,6 +134,11 @@ def _compared(rank: str, owner: str, outcome: Outcome, certificate: Certificate)
 def _cuts(certificate: Certificate) -> dict[Any, float]:
     parts = (certificate.by_class or {}).items()
     return {label: each.cut for label, each in parts if each.cut is not None}
+
+
+def _in_head(certificate: Certificate) -> str:
+    """Rows are accepted whole, but the claim may be about one head of them."""
+    return f" in {certificate.head}" if certificate.head else ""
 
 
 def _head(outcome: Outcome, certificate: Certificate) -> str:
