@@ -59,7 +59,7 @@ class Memory:
 
     def of_classes(self, values: Sequence[Any]) -> "Memory":
         """This memory as if it had seen only these classes."""
-        rows, votes = ({v: each[v] for v in values} for each in (self.rows, self.votes))
+        rows, votes = {v: self.rows[v] for v in values}, {v: self.votes[v] for v in values}
         if not (self.passes and values):
             return Memory(self.encoder, rows, votes, self.passes)
         kept = {value: self.kept[value] for value in sorted(values, key=repr)}

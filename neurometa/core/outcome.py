@@ -341,8 +341,9 @@ def _changes(one: Outcome) -> tuple[Change, ...]:
         if head.is_text:
             old, new = (str(head.classes[each[0]]) for each in (scores.codes, one.codes[name]))
             if old != new:
-                chances = np.exp([*scores.log_confidence(), *scores.log_prob(one.codes[name])])
-                changes.append(Change(name, old, new, *chances.tolist(), edits=edits(old, new)))
+                logs = scores.log_confidence(), scores.log_prob(one.codes[name])
+                before, after = np.exp(logs).ravel().tolist()
+                changes.append(Change(name, old, new, before, after, edits(old, new)))
             continue
         probs = np.exp(scores.log_probs()).reshape(head.size, -1)
         if not scores.has_distribution:

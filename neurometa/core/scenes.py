@@ -129,7 +129,7 @@ def column_for(role: str, columns: Mapping[str, Any]) -> Any:
     return next((named[name] for name in COLUMN_NAMES[role] if name in named), None)
 
 
-def scene_name(ids: Array, row: int) -> str:
+def scene_name(ids: Array, row: int | np.integer) -> str:
     return f"scene {ids[row : row + 1].tolist()[0]!r}"
 
 

@@ -30,7 +30,7 @@ def plain_table(table: Any) -> Any:
     """The table without categories or extension types. `probs = {"cat": …}` becomes `probs.cat`."""
     if all(pa.types.is_primitive(kind) or kind == pa.string() for kind in set(table.schema.types)):
         return table
-    columns = []
+    columns: list[tuple[str, Any]] = []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_struct(cells.type) and _SCORES.search(name):
             names = (f"{name}.{field.name}" for field in cells.type)

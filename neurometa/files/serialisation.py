@@ -142,8 +142,8 @@ def _refuse_file_name(source: object) -> None:
 
 def _built(name: str, saved: Mapping[str, Any]) -> Any:
     """Fields that the file lacks were added after it was written, and take their defaults."""
-    kind = registry.class_named(name)
-    if issubclass(kind, tuple):
+    kind: Any = registry.class_named(name)
+    if tuple in kind.__mro__:
         return kind(**saved)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for key in saved.keys() - fields.keys():

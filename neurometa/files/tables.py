@@ -75,7 +75,7 @@ class TableReader:
         hierarchy = self.knowledge.hierarchy if self.knowledge else None
         # A hierarchy file holds only text, so it can lend spellings but not types.
         nodes = [n for n in hierarchy.graph if not str(n).isdecimal()] if hierarchy else []
-        heads = {}
+        heads: dict[str, HeadColumns] = {}
         for name, fields in layout.heads.items():
             if fields.keys() & TEXT_FORMS:
                 heads[name] = TextColumns(

@@ -89,7 +89,7 @@ def _read(path: PathLike, trusted: bool) -> Mapping[str, Any]:
 def _checksum(tensor: torch.Tensor) -> int:
     words = tensor.contiguous().flatten().view(_INTEGERS.get(tensor.element_size(), torch.int32))
     total = 0
-    for part in words.split(_WORDS_AT_ONCE):
+    for part in torch.split(words, _WORDS_AT_ONCE):
         # Weighted by position, so that the same values in another order differ.
         positions = torch.arange(1, len(part) + 1, device=part.device)
         total = (31 * total + int((part * positions).sum())) % (1 << 61)

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeGuard
 
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.integrations.unpacking import LABEL_KEYS
@@ -36,7 +36,7 @@ def inner_names_of(dataset: Any) -> dict[int, str]:
     features = getattr(dataset, "features", None)
     if isinstance(features, Mapping):
         columns = (getattr(features.get(key), "names", None) for key in LABEL_KEYS)
-        return dict(enumerate(next(filter(_are_names, columns), None) or ()))
+        return dict(enumerate(next((each for each in columns if _are_names(each)), ())))
     parts = getattr(dataset, "datasets", None)
     if not isinstance(parts, list):
         return {}
@@ -120,7 +120,7 @@ def _whole(dataset: Any) -> Any:
     return dataset
 
 
-def _are_names(names: Any) -> bool:
+def _are_names(names: Any) -> TypeGuard[Sequence[str]]:
     if not isinstance(names, list | tuple):
         return False
     return all(isinstance(name, str) for name in names) and len(set(names)) == len(names)

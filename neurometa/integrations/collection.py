@@ -129,7 +129,7 @@ def _run_estimator(
         raise NotFittedError(f"{type(model).__name__} is not fitted, or is not a classifier.")
     # A decision function gives margins, which are not logits.
     has_probs = hasattr(model, "predict_proba")
-    layout, parts = replace(layout, form="probs" if has_probs else "labels"), []
+    layout, parts = replace(layout, form="probs" if has_probs else "labels"), list[Any]()
     for raw in batches:
         batch = layout.batch(raw, Signature())
         inputs = batch.inputs.first if isinstance(batch.inputs, Arguments) else batch.inputs

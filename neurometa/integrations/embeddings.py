@@ -132,7 +132,7 @@ def _channel_axis(values: torch.Tensor, layer: nn.Module, output: Any) -> int | 
     axes = [axis for axis in (own, -own) if values.shape[axis] == output.shape[own]]
     if len(axes) == 2 and values.data_ptr() == output.data_ptr():
         # Both are as long as the channels, but a permuted view keeps their stride.
-        axes.sort(key=lambda axis: values.stride(axis) != output.stride(own))
+        axes.sort(key=lambda axis: values.stride()[axis] != output.stride()[own])
     return axes[0] if axes else None
 
 

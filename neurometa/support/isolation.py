@@ -31,7 +31,7 @@ def fit_alone(module: Any, batches: Any, **options: Any) -> None:
     The Trainer sees the cluster only if they ask for more than one device, or set up their own.
     """
     import pytorch_lightning as pl
-    from pytorch_lightning.plugins.environments import LightningEnvironment
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
     options = {"devices": 1, **options}
     is_alone = options["devices"] == 1 and not options.keys() & {"num_nodes", "plugins", "strategy"}

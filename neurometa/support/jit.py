@@ -5,10 +5,14 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""For kernels, where a plain number would have its callee compiled again for that value."""
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

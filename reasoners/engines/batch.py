@@ -261,7 +261,7 @@ class Batch:
 
     @property
     def is_labelled(self) -> Array:
-        return self.layout.is_label
+        return np.asarray(self.layout.is_label)
 
     @property
     def _counts_twice(self) -> Array | bool:

@@ -93,7 +93,7 @@ def _optimum(
 
     def loss(point: Array) -> float | tuple[float, Array]:
         surprise, slopes = fit_of(weights(point))
-        value = float(surprise[is_usable].sum() + precision @ point**2 / 2) / units
+        value = float((surprise[is_usable].sum() + precision @ point**2 / 2) / units)
         if slopes is None:
             return value
         return value, (slopes[is_usable].sum(axis=0) + precision * point) / units

@@ -19,7 +19,7 @@ def headline(audit: Findings) -> str:
         return "The correction is unproven: there are no rows to test it on."
     before, after = (metric_value(audit.metric, value) for value in (audit.before, audit.after))
     rows = several(audit.rows, "held-out " * bool(audit.selection) + audit.metric.unit)
-    finding = "is unproven" if audit.verdict == "unproven" else audit.verdict
+    finding: str = "is unproven" if audit.verdict == "unproven" else audit.verdict
     if audit.diagnosis.is_idle and audit.before == audit.after:
         stays = f"{audit.metric} stays at {before} on {rows}"
         return f"The correction {finding}: it changes no label, so {stays}."

@@ -117,7 +117,7 @@ class Text(Scores):
 
     def take(self, rows: Rows) -> Self:
         known = {field.name: getattr(self, field.name) for field in fields(self)}
-        by_row = {
+        by_row: dict[str, Any] = {
             name: read_only(a[rows]) for name, a in known.items() if isinstance(a, np.ndarray)
         }
         taken = replace(self, **by_row)

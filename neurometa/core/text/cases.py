@@ -123,7 +123,7 @@ class _Options(NamedTuple):
         lists = [reader.best(ALWAYS, r, width, -np.inf, certain) for r in range(len(scores.codes))]
         own = zip(scores.strings, scores.log_confidence().tolist(), lists, strict=True)
         by_row: list[dict[Label, float]] = [
-            {string: weight} | dict(zip(best.strings, best.log_probs, strict=True))
+            dict([(string, weight), *zip(best.strings, best.log_probs, strict=True)])
             for string, weight, best in own
         ]
         has_more = np.array([len(best.strings) == width or not best.is_proven for best in lists])

@@ -140,7 +140,7 @@ class Clause:
         for at, marks in enumerate(blamed):
             if isinstance(self.aggregates[at], Count):
                 # The counted rows try out each lower count between them.
-                before = np.cumsum(marks) - marks
+                before: Array = np.cumsum(marks) - marks
                 lower = before - before[pairs.starts[:-1]][pairs.scene]
                 would_hold = self.holds(parts, [*totals[:at], lower, *totals[at + 1 :]])
                 marks = marks & pairs.anywhere(would_hold & marks)

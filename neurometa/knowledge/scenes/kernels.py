@@ -9,7 +9,7 @@ import numpy as np
 
 from neurometa.knowledge.scenes.trellis import Moves
 from neurometa.support.arrays import Array
-from neurometa.support.jit import compiled
+from neurometa.support.jit import compiled, int64
 
 _LOG_SMALLEST = -600.0
 _SMALLEST = np.exp(_LOG_SMALLEST)
@@ -76,12 +76,12 @@ def forward_backward(
         for state in range(states):
             ahead[0, state] = 1.0 if state == 0 else -np.inf
             behind[last, state] = mass_of(ends[state])
-        log_scale, ending = sweep(into, logs, probs, shift, within, ahead, np.intp(1)), -np.inf
+        log_scale, ending = sweep(into, logs, probs, shift, within, ahead, int64(1)), -np.inf
         for state in range(states):
             ending = _log_sum(ending, log_of(ahead[last, state]) + ends[state])
         totals[scene] = log_scale + ending
         if len(marginals) and ending > -np.inf:
-            sweep(out_of, logs, probs, shift, within, behind, np.intp(-1))
+            sweep(out_of, logs, probs, shift, within, behind, int64(-1))
             shares(into, logs, probs, within, ahead, behind, marginals[start:stop])
     return totals
 

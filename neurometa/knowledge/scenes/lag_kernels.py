@@ -5,7 +5,7 @@ import numpy as np
 from neurometa.knowledge.scenes.kernels import mass_of, relative, shares, sweep
 from neurometa.knowledge.scenes.trellis import Moves
 from neurometa.support.arrays import Array
-from neurometa.support.jit import compiled
+from neurometa.support.jit import compiled, int64
 
 
 @compiled
@@ -21,7 +21,7 @@ def filtered(into: Moves, logs: Array, openings: Array, contexts: Array, ahead: 
         if not has_begun:
             contexts[row] = openings[row]
         masses = ahead[row : row + 2]
-        scale = sweep(into, logs[one], probs[one], shift[one], contexts[one], masses, np.intp(1))
+        scale = sweep(into, logs[one], probs[one], shift[one], contexts[one], masses, int64(1))
         has_path[row] = scale > -np.inf
         has_begun |= has_path[row]
         if not has_path[row]:
@@ -63,7 +63,7 @@ def lagged(
         for state in range(len(ends)):
             behind[stops[row], state] = mass_of(ends[state])
         masses = behind[row : stops[row] + 1]
-        sweep(out_of, logs[seen], probs[seen], shift[seen], contexts[seen], masses, np.intp(-1))
+        sweep(out_of, logs[seen], probs[seen], shift[seen], contexts[seen], masses, int64(-1))
         shares(into, logs[one], probs[one], contexts[one], ahead[one], masses, marginals[one])
         shares(into, logs[last], probs[last], contexts[last], ahead[last], masses[-2:], latest)
 

@@ -160,7 +160,7 @@ def _product(
     context, source, symbol, target = edges
     breaks = [
         automata[at].breaks[letters[at][context, last[source], symbol]]
-        for at in np.flatnonzero(is_soft)
+        for at in np.flatnonzero(is_soft).tolist()
     ]
     numbers = np.cumsum(is_kept) - 1
     return Trellis(

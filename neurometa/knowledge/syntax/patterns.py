@@ -41,7 +41,7 @@ def start_of(pattern: str) -> State:
 
 def character_tests(ways: Iterable[Rest]) -> list[re.Pattern[str]]:
     """Every test on one character that a match can come to."""
-    tests = []
+    tests: list[re.Pattern[str]] = []
     for kind, body, *_ in (item for rest in ways for item in rest):
         tests += [body] if kind == "one" else character_tests(body if kind == "any" else [body])
     return list(dict.fromkeys(tests))

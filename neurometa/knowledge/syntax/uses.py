@@ -21,7 +21,7 @@ def as_listed(knowledge: Declarations, head: str, shape: tuple[int, ...]) -> Lis
     for path, constants in _uses(knowledge, head, shape):
         match path:
             case [
-                slot,
+                ast.expr() as slot,
                 ast.List(slots) | ast.Tuple(slots),
                 ast.Call(func=ast.Name("table")) as call,
                 *_,

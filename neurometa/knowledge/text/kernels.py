@@ -16,7 +16,7 @@ import numpy as np
 
 from neurometa.knowledge.text.alphabet import Spellings, Trellis
 from neurometa.support.arrays import Array
-from neurometa.support.jit import Kernel, compiled
+from neurometa.support.jit import Kernel, compiled, int64
 
 # The entries of one lattice, and the items of one search. Each takes about 30 bytes.
 MAX_STORED = 8_000_000
@@ -168,7 +168,7 @@ def forward(
             entry, latest[state], totals[state] = at, -1, zero
             while entry >= 0:
                 others[node_class[live[entry]]], entry = np.nan, earlier[entry]
-            budget -= 4 + np.int64(first[state + 1]) - np.int64(first[state])
+            budget -= 4 + int64(first[state + 1]) - int64(first[state])
         count, dropped = fresh, plus(dropped, times(lost, ahead[t], logs), logs)
         for at in range(count):
             live[at], weights[at], arriving[reached[at]] = reached[at], arriving[reached[at]], zero
@@ -227,7 +227,7 @@ def backward(frames: Array, logs: bool, trellis: Trellis, space: Any, lattice: A
                 if later[edge_node[edge]] > zero:
                     steps[count], classes[count] = later[edge_node[edge]], edge_class[edge]
                     count += 1
-            total = leave_each_out(steps, classes, np.int64(count), logs, others)
+            total = leave_each_out(steps, classes, int64(count), logs, others)
             while at >= 0:
                 node = nodes[base + at]
                 onward = total if math.isnan(others[node_class[node]]) else others[node_class[node]]

@@ -43,7 +43,8 @@ def listed_best(
         started = time.monotonic()
         found = frames.best(rule.trellis, row, count, floor, most)
         is_valid = rule.left_out.holds(found.strings)
-        strings, log_probs = (list(compress(each, is_valid))[:k] for each in found[:2])
+        strings = list(compress(found.strings, is_valid))[:k]
+        log_probs = list(compress(found.log_probs, is_valid))[:k]
         is_done = len(strings) == k or len(found.strings) < count
         next_ends = time.monotonic() + 4 * (time.monotonic() - started)
         is_late = count > 8 * k and next_ends > deadline

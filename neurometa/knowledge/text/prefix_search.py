@@ -19,7 +19,7 @@ from neurometa.knowledge.text.kernels import (
     times,
 )
 from neurometa.support.arrays import Array
-from neurometa.support.jit import compiled
+from neurometa.support.jit import compiled, int64
 
 
 @compiled
@@ -54,12 +54,12 @@ def best_strings(
     ahead = _in_order(lattice, backward(frames, logs, trellis, space, lattice), fine, logs)
     # An item: a frame, the node entered there, and how much of its class the prefix holds.
     items = [(-1, 0, 0, 0.0 if logs else 1.0)]
-    tree[0, 3], prefix, count = 1, np.int64(0), 1
+    tree[0, 3], prefix, count = 1, int64(0), 1
     bounds = np.full(len(spellings.first) - 1, zero)
     waiting = [(zero, 0, 0) for _ in range(0)]
     scene = (frames, logs, fine, trellis, spellings.letters, ahead, space[3])
     while True:
-        whole, work = _extend(scene, items, tree[prefix, 2], tree[prefix, 3], np.int64(-1), bounds)
+        whole, work = _extend(scene, items, tree[prefix, 2], tree[prefix, 3], int64(-1), bounds)
         budget -= 8 * (work + len(bounds))
         if whole > floor:
             heapq.heappush(found, (whole, prefix))
@@ -70,7 +70,7 @@ def best_strings(
         dive = -1
         for child in range(0 if found else len(bounds)):
             dive = child if dive < 0 or bounds[child] > bounds[dive] else dive
-        parent, letter = prefix, np.int64(-1)
+        parent, letter = prefix, int64(-1)
         for child in range(len(bounds)):
             if bounds[child] > floor and child == dive:
                 letter = child
@@ -137,12 +137,12 @@ def _extend(
     zero, state, work = nothing(logs), 0, 0
     # The alignments that have spelt the prefix so far, by the class of their last frame.
     classes, weights = np.zeros(letters.shape[1], np.uint32), np.full(letters.shape[1], zero)
-    held, total, t = np.int64(1), zero, items[start][0] if start < stop else len(frames)
+    held, total, t = int64(1), zero, items[start][0] if start < stop else len(frames)
     while t < len(frames) and (start < stop or (total > zero and total >= cut)):
         if total > zero:
             leave_each_out(weights, classes, held, logs, others)
             for edge in range(first[state], first[state + 1]):
-                piece, node = edge_class[edge], np.int64(edge_node[edge])
+                piece, node = edge_class[edge], int64(edge_node[edge])
                 source = total if math.isnan(others[piece]) else others[piece]
                 weight = times(source, frames[t, piece], logs)
                 if weight < cut or (wanted >= 0 and wanted != letters[piece, 0]):
@@ -154,7 +154,7 @@ def _extend(
                     bounds[letters[piece, 0]] = plus(bounds[letters[piece, 0]], bound, logs)
                 elif bound > zero and bound >= cut:
                     items.append((t, node, 1, weight))
-            work += 1 + np.int64(first[state + 1]) - np.int64(first[state])
+            work += 1 + int64(first[state + 1]) - int64(first[state])
             weights[0] = total
             for at in range(held):
                 others[classes[at]] = np.nan
@@ -164,7 +164,7 @@ def _extend(
             piece, start = node_class[node], start + 1
             letter = letters[piece, read]
             if letter < 0:
-                state, at = np.int64(node_state[node]), 0
+                state, at = int64(node_state[node]), 0
                 while at < held and classes[at] != piece:
                     at += 1
                 classes[at], held = piece, max(held, at + 1)

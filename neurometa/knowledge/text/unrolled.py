@@ -84,7 +84,7 @@ class Unrolled(Condition):
         for name in ast.walk(self.node):
             if isinstance(name, ast.Name) and name.id == self.text:
                 node: ast.AST = name
-                keys = []
+                keys: list[ast.expr] = []
                 while isinstance(outer := above.get(node), ast.Subscript) and outer.value is node:
                     node, keys = outer, [*keys, outer.slice]
                 is_first = isinstance(outer, ast.Call) and outer.args[0] is node
@@ -121,7 +121,7 @@ class Unrolled(Condition):
             [table.rows for name, table in self.knowledge.tables.items() if name in names],
             [value for _, value in self.others],
         ]
-        tests = {}
+        tests: dict[Any, None] = {}
         for text in dict.fromkeys(_texts(reachable)):
             with suppress(InputError):
                 tests |= dict.fromkeys(patterns.character_tests(patterns.start_of(text)))

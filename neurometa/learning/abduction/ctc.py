@@ -38,7 +38,8 @@ def ctc_losses(
         terms = _best(tie, some) if best else _all(tie, some, rows.start)
         log_weight[rows], gradient[rows] = _explained(scores.take(rows), terms)
     names = checked_pieces(tie.text, stated["classes"], stated["blank"])
-    piece_of = list(map({piece: at for at, piece in enumerate(scores.pieces)}.get, names))
+    position = {piece: at for at, piece in enumerate(scores.pieces)}
+    piece_of = [position[name] for name in names]
     # Columns with one name share their piece's gradient as they share its probability.
     with np.errstate(invalid="ignore", over="ignore"):
         shares = np.nan_to_num(np.exp(logits - scores.values[..., piece_of]))
