@@ -1,31 +1,20 @@
 """Calibrating the scores before reasoning, or instead of it."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
-
 from neurometa.core.calibration import Calibration
-from neurometa.core.contracts import (
-    Reasoner,
-    checked_repair,
-    fitted_copy,
-    offers,
-    require_fitted,
-)
-from neurometa.core.explanation import Note
+from neurometa.core.contracts import Reasoner, fitted_copy, offers, require_fitted
 from neurometa.core.fingerprint import remembers_rows
-from neurometa.core.outcome import REPAIRED, Outcome
 from neurometa.core.predictions import Predictions, labelled
-from neurometa.core.wrappers import Relay, offered_if
-from neurometa.support.arrays import Array
+from neurometa.core.wrappers import offered_if
+from neurometa.reasoners.shared.rescoring import Rescoring
 
 
 @remembers_rows
 @dataclass
-class Calibrated(Relay):
+class Calibrated(Rescoring):
     """Fits a `Calibration`, and hands the calibrated scores to `reasoner`.
 
     A reasoner's posterior is only as honest as the scores that it starts from. With no reasoner,
@@ -39,6 +28,7 @@ class Calibrated(Relay):
     reasoner_: Any = field(default=None, init=False, repr=False)
 
     _HOLDS = ("reasoner",)
+    _WHY = "calibration favours another class"
     reads_text = True
 
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
@@ -48,44 +38,6 @@ class Calibrated(Relay):
         if offers(self.reasoner, "fit"):
             self.reasoner_ = fitted_copy(self.reasoner, self.calibration_(predictions), truth)
         return self
-
-    def repair(
-        self, predictions: Predictions, suspect: Mapping[str, Array] | None = None
-    ) -> Outcome:
-        predictions, calibrated = self._before_and_after(predictions)
-        if self.reasoner_ is None:
-            return _told_from(predictions, calibrated, Outcome.unchanged(calibrated))
-        return _told_from(
-            predictions, calibrated, checked_repair(self.reasoner_, calibrated, suspect)
-        )
-
-    def assess(self, predictions: Predictions) -> Outcome:
-        """The model's own labels, with the confidence in them after calibration."""
-        predictions, calibrated = self._before_and_after(predictions)
-        if not offers(self.reasoner_, "assess"):
-            return Outcome.from_codes(predictions, {}, _probability(predictions, calibrated))
-        # The reasoner judges the calibrated labels, which says nothing exact of any others.
-        judged = self.reasoner_.assess(calibrated)
-        unknown = np.where(_moved(predictions, calibrated), np.nan, 0)
-        return replace(
-            Outcome.from_codes(predictions, {}, judged.confidence + unknown),
-            valid_mass=judged.valid_mass,
-            tiny_mass=judged.tiny_mass,
-            least_confidence=judged.confidence_bound + unknown,
-        )
-
-    @offered_if(lambda self: offers(self.reasoner, "k_best"))
-    def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
-        """The reasoner's k best labellings under the calibrated scores."""
-        predictions, calibrated = self._before_and_after(predictions)
-        ranked = self.reasoner_.k_best(calibrated, k)
-        return [_told_from(predictions, calibrated, outcome) for outcome in ranked]
-
-    @offered_if(lambda self: offers(self.reasoner, "marginals"))
-    def marginals(self, predictions: Predictions) -> dict[str, Array]:
-        """The reasoner's posterior for each slot, under the calibrated scores."""
-        calibrated = self._before_and_after(predictions)[1]
-        return dict(self.reasoner_.marginals(calibrated))
 
     @offered_if(lambda self: offers(self.reasoner, "live"))
     def live(self) -> Any:
@@ -106,32 +58,3 @@ class Calibrated(Relay):
         assert self.calibration_ is not None
         predictions = predictions.with_knowledge(self.knowledge)
         return predictions, self.calibration_(predictions)
-
-
-def _told_from(predictions: Predictions, calibrated: Predictions, outcome: Outcome) -> Outcome:
-    """An outcome of the calibrated scores, against the model's own labels."""
-    note = Note.where(_moved(predictions, calibrated), "calibration favours another class")
-    predictions = predictions.with_heads(outcome.predictions.heads)
-    is_changed = Outcome.from_codes(predictions, outcome.codes).status_codes
-    return replace(
-        outcome,
-        predictions=predictions,
-        status_codes=np.where(outcome.status_codes <= REPAIRED, is_changed, outcome.status_codes),
-        notes=(note, *outcome.notes),
-    )
-
-
-def _moved(predictions: Predictions, calibrated: Predictions) -> Array:
-    """The rows in which calibration alone changes a label."""
-    codes = {name: calibrated.codes(name) for name in calibrated.heads}
-    return np.asarray(Outcome.from_codes(predictions, codes).status_codes == REPAIRED)
-
-
-def _probability(predictions: Predictions, calibrated: Predictions) -> Array:
-    """Of the model's own labels, under the calibrated scores."""
-    confidence = calibrated.confidence()
-    rows = np.flatnonzero(_moved(predictions, calibrated))
-    scores = {name: calibrated.scores(name).take(rows) for name in predictions.heads}
-    logs = (each.log_prob(predictions.codes(name)[rows]) for name, each in scores.items())
-    confidence[rows] = np.exp(sum(logs))
-    return confidence

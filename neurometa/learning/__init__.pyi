@@ -7,4 +7,5 @@ from .concepts.space import Space as Space
 from .nasr.mask_and_solver import MaskPredictor as MaskPredictor
 from .nasr.mask_and_solver import NeuralSolver as NeuralSolver
 from .nasr.reasoner import NASR as NASR
+from .nasr.soft import SoftNASR as SoftNASR
 from .schedule import Schedule as Schedule

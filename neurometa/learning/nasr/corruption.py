@@ -5,6 +5,7 @@ import numpy as np
 from neurometa.knowledge import Head
 from neurometa.support.arrays import Array
 
+BORROWING = 0.5
 # Rivals are drawn in proportion to this power of their probability, so that unlikely ones occur.
 _FLATTENING = 0.3
 
@@ -12,14 +13,16 @@ _FLATTENING = 0.3
 class Corruption:
     """Makes up scores for one head, out of the model's real ones.
 
-    Half the rows keep their own scores, which show where the model errs. In the others each slot
-    takes those of a random slot of its true class. At the `rate`, a slot is then made wrong: half
-    the time by a real mistake on its class, if there was one, and otherwise by exchanging the true
-    class with a rival. A slot whose truth is unknown is left alone.
+    In the share `borrowing` of the rows, each slot takes the scores of a random slot of its true
+    class. The others keep their own, which show where the model errs. At the `rate`, a slot is then
+    made wrong: half the time by a real mistake on its class, if there was one, and otherwise by
+    exchanging the true class with a rival. A slot whose truth is unknown is left alone.
     """
 
-    def __init__(self, head: Head, probs: Array, truth: Array, rate: float) -> None:
-        self._probs, self._truth, self._rate = probs, truth, rate
+    def __init__(
+        self, head: Head, probs: Array, truth: Array, rate: float, borrowing: float = BORROWING
+    ) -> None:
+        self._probs, self._truth, self._rate, self._borrowing = probs, truth, rate, borrowing
         # The attributes of a multi-label head are different questions.
         offsets = 2 * np.arange(head.size) if head.attributes else 0
         self._kinds = np.where(truth < 0, -1, truth + offsets)
@@ -34,7 +37,7 @@ class Corruption:
         is_real = is_corrupted & (mistakes >= 0) & (rng.random(kinds.shape) < 0.5)
         source = np.where(is_real, mistakes, self._all.draw(kinds, rng))
         pool = self._probs.reshape(-1, self._probs.shape[-1])
-        is_own = (truth < 0) | ((rng.random((len(rows), 1)) < 0.5) & ~is_real)
+        is_own = (truth < 0) | ((rng.random((len(rows), 1)) < 1 - self._borrowing) & ~is_real)
         probs = np.where(is_own[..., None], self._probs[rows], pool[source])
 
         at = np.nonzero(is_corrupted & ~is_real)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurometa.core.contracts import checked_slot_scores, fitted_copy, require_fitted
+from neurometa.core.contracts import checked_slot_scores, fitted_copy, joint_needs, require_fitted
 from neurometa.core.explanation import Note
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import ABSTAINED, Outcome
 from neurometa.core.predictions import Predictions, labelled
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Knowledge
-from neurometa.learning.nasr.mask_and_solver import MaskPredictor, NeuralSolver
+from neurometa.learning.nasr.mask_and_solver import Learned, MaskPredictor, NeuralSolver
 from neurometa.learning.nasr.widening import Repair, joined, repair_widening
 from neurometa.learning.schedule import Schedule
 from neurometa.learning.training import train
@@ -61,6 +61,11 @@ class NASR:
     mask_: Any = field(default=None, init=False, repr=False)
     solver_: NeuralSolver | None = field(default=None, init=False, repr=False)
 
+    @property
+    def needs(self) -> frozenset[str]:
+        """What the networks read besides the scores."""
+        return joint_needs(each for each in (self.mask, self.solver) if isinstance(each, Learned))
+
     def fit(self, predictions: Predictions, labels: Any = None) -> Self:
         """`pretrain`, and then `reinforce` if there is a `MaskPredictor` to tune."""
         self.pretrain(predictions, labels)
@@ -70,6 +75,11 @@ class NASR:
 
     def pretrain(self, predictions: Predictions, labels: Any = None) -> Self:
         """Fit copies of the solver and of the mask. The reasoner is not called."""
+        for name in self.knowledge.scene_rules:
+            raise InputError(
+                f"NASR widens its mask row by row, and rule {name!r} ties rows together. "
+                "Use `SoftNASR`."
+            )
         bound, truth = predictions.with_knowledge(self.knowledge), None
         if labels is not None:
             bound, truth = labelled(bound, labels)
@@ -87,22 +97,22 @@ class NASR:
         require_fitted(self, "mask_")
         if not isinstance(self.mask_, MaskPredictor) or self.tuning is None:
             raise InputError("REINFORCE needs a `MaskPredictor` for a mask, and a `tuning`.")
-        proposed, truth = labelled(self._proposed(predictions).bare(), labels)
+        proposed, truth = labelled(self._proposed(predictions), labels)
         true = joined({name: truth.of_head(name) for name in proposed.heads}, proposed)
         own = joined({name: proposed.codes(name) for name in proposed.heads}, proposed)
         wrong = np.flatnonzero(((own != true) & (true >= 0)).any(axis=1))
         if not len(wrong):
             return self
         mask, rng = copy.copy(self.mask_), np.random.default_rng(self.tuning.seed)
-        network, probs = mask.network(), mask.inputs(proposed)
+        network, inputs, bare = mask.network(), mask.inputs(proposed), proposed.bare()
 
         def loss_of(batch: Array) -> Tensor:
-            outputs = network({name: each[wrong[batch]] for name, each in probs.items()})
+            outputs = network(inputs.take(wrong[batch])[0])
             logits = torch.cat([outputs[name][..., 0] for name in proposed.heads], dim=1)
             logits, rows = logits.repeat(_SAMPLES, 1), np.tile(wrong[batch], _SAMPLES)
             doubt = to_numpy(logits, "the mask")
             free = doubt > rng.logistic(size=doubt.shape)
-            rewards = self._rewards(self._solve(proposed[rows], doubt, free), true[rows])
+            rewards = self._rewards(self._solve(bare[rows], doubt, free), true[rows])
             by_row = rewards.reshape(_SAMPLES, -1)
             advantage = torch.from_numpy(by_row - by_row.mean(axis=0)).flatten().to(logits)
             surprise = torch.nn.functional.binary_cross_entropy_with_logits(
