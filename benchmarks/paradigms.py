@@ -14,12 +14,12 @@ from paradigms_abduction import (
     long_addition,
 )
 from paradigms_concepts import chess, less_than, multiples_of_three, nothing_hidden, two_hidden
-from paradigms_nasr import relations, sudoku
+from paradigms_nasr import photos, relations, sudoku, teeth
 
 if __name__ == "__main__":
     main(
         __doc__,
-        *(sudoku, relations),
+        *(photos, teeth, sudoku, relations),
         *(addition, long_addition, any_start, best_start, abduction_speed, formulas),
         *(less_than, two_hidden, nothing_hidden, chess, multiples_of_three),
     )
