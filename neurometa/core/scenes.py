@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurometa.core.metadata import checked_column
+from neurometa.core.order import OrderError, places
 from neurometa.errors import InputError
-from neurometa.support.arrays import Array, is_missing, read_only, to_numpy
+from neurometa.support.arrays import Array, read_only, to_numpy
 from neurometa.support.spelling import loose
 
 COLUMN_NAMES = {"scenes": ("scenes", "scene", "scene id"), "order": ("order",)}
@@ -150,21 +151,11 @@ def _checked_order(data: Any, ids: Array) -> Array:
         raise InputError(f"Expected shape {ids.shape} for order, but got {order.shape}.")
     order = order.reshape(ids.shape)
     if order.dtype.kind not in "iufMm" or np.ma.is_masked(order):
-        order = np.array([_place(cell, ids, row) for row, cell in enumerate(order.tolist())])
+        try:
+            order = places(order.tolist())
+        except OrderError as error:
+            problem, row = error.args
+            raise InputError(f"The order {problem} in {scene_name(ids, row)}, row {row}.") from None
     for row in np.flatnonzero(order != order):
         raise InputError(f"The order is missing in {scene_name(ids, row)}, row {row}.")
     return read_only(np.array(order))
-
-
-def _place(cell: Any, ids: Array, row: int) -> float:
-    """A cell as a number. Text would sort "10" before "9"."""
-    if is_missing(cell) or cell == "":
-        return np.nan
-    if hasattr(cell, "timestamp"):
-        return float(cell.timestamp())
-    try:
-        return float(cell.replace(",", ".") if isinstance(cell, str) else cell)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"The order must be a number, but is {cell!r} in {scene_name(ids, row)}, row {row}."
-        ) from None

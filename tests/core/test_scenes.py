@@ -1,3 +1,5 @@
+from datetime import date, datetime, time, timedelta
+
 import numpy as np
 import pytest
 
@@ -39,8 +41,22 @@ def test_boxes_in_a_file_become_context(tmp_path):
     assert nm.read(tmp_path / "p.npz")[0].context["boxes"].shape == (2, 4)
 
 
-def test_an_order_given_as_text_is_read_as_numbers():
-    assert frames(2, scenes=[0, 0], order=["10", "9"]).by_scene.sequence.tolist() == [1, 0]
+@pytest.mark.parametrize(
+    "order",
+    [
+        ["10", "9"],
+        ["1700000000000000002", "1700000000000000001"],
+        ["1,500", "1,25"],
+        ["1:00:00", "59:59.5"],
+        ["2024-03-31 03:00:00", "2024-03-31T02:30:00"],
+        ["2024-01-01T00:30:00Z", "2024-01-01T01:00:00+01:00"],
+        [datetime(2024, 1, 1, 1), date(2024, 1, 1)],
+        [time(10), time(9, 59)],
+        [timedelta(1), timedelta(hours=23)],
+    ],
+)
+def test_an_order_of_text_or_times_is_read_as_numbers(order):
+    assert frames(2, scenes=[0, 0], order=order).by_scene.sequence.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +66,7 @@ def test_an_order_given_as_text_is_read_as_numbers():
         ({"scenes": list("aab"), "order": [0, 1, np.nan]}, "order is missing in scene 'b', row 2"),
         ({"scenes": list("aab"), "order": [0, None, 1]}, "order is missing in scene 'a', row 1"),
         ({"scenes": [7, 7, 7], "order": ["1", "late", "2"]}, "'late' in scene 7, row 1"),
+        ({"scenes": [7, 7, 7], "order": ["999", "1,000", "2"]}, "or thousands: '1,000' in scene 7"),
         ({"scenes": ["a", None, "b"]}, "missing in scenes, row 1"),
         ({"order": [0, 1, 2]}, "pass `scenes` too"),
     ],
