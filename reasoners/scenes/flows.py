@@ -1,7 +1,7 @@
 """Clauses whose product has too many states, as a mixed-integer program for HiGHS.
 
-Each clause keeps its own small trellis, and one unit of flow runs through each. Binary variables,
-one for each row and symbol, hold all the flows to one labelling.
+There is a binary variable for each row and symbol. `distinct` and a bounded `count` are sums of
+those. Any other clause keeps its own small trellis, with one unit of flow that must agree.
 """
 
 from itertools import pairwise
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from neurometa.core.outcome import INFEASIBLE, TIMEOUT
+from neurometa.knowledge.scenes.aggregates import Count
 from neurometa.knowledge.scenes.automata import require_small
-from neurometa.knowledge.scenes.clauses import Pairs
+from neurometa.knowledge.scenes.clauses import Clause, Pairs
 from neurometa.knowledge.scenes.links import Link
 from neurometa.knowledge.scenes.trellis import Trellis
 from neurometa.reasoners.scenes.decoder import Decoded, Decoder, Prices
@@ -27,9 +28,9 @@ class ByFlows(Decoder):
     def __init__(self, link: Link, pairs: Pairs, time_limit: float) -> None:
         super().__init__(link, pairs)
         self._time_limit, self._trellises = time_limit, list[tuple[Trellis, Array]]()
-        self._distinct = [(c, link.terms(c)) for c in link.clauses if c.is_plain_distinct]
+        self._sums = {c: bounds for c in link.clauses if (bounds := _bounds(c, pairs))}
         per_row = len(link.symbols)
-        for clause in (each for each in link.clauses if not each.is_plain_distinct):
+        for clause in (each for each in link.clauses if each not in self._sums):
             self._trellises.append(link.trellis(pairs, [clause]))
             per_row += np.bincount(self._trellises[-1][0].edges.context, minlength=1).max()
             require_small(per_row * np.diff(pairs.starts).max(), MAX_VARIABLES)
@@ -60,15 +61,30 @@ class ByFlows(Decoder):
         program = _Program()
         chosen = program.variables(weights - weights.max(axis=1, keepdims=True), is_whole=True)
         program.put(program.constraints(len(chosen), 1, 1)[:, None], chosen, 1)
-        for clause, terms in self._distinct:
-            once = program.constraints(terms.max(), -np.inf, 1)
-            program.put(once[terms[terms > 0] - 1], chosen[:, terms > 0], 1)
-            if clause.is_soft:
-                price = np.array([prices[clause.rule] if prices else 0.0])
-                program.put(once, program.variables(-price, is_whole=True), -len(chosen))
+        for clause, (least, most) in self._sums.items():
+            terms, sums = self.link.terms(clause), clause.aggregates[0].size
+            price = (prices[clause.rule] if prices else 0.0) if clause.is_soft else np.inf
+            is_broken = program.variables(np.array([-price]), is_whole=True)
+            for low, high, slack in [(-np.inf, most, -len(chosen)), (least, np.inf, least)]:
+                limits = program.constraints(sums, low, high)
+                program.put(limits[terms[terms > 0] - 1], chosen[:, terms > 0], 1)
+                program.put(limits, is_broken, slack)
         for trellis, contexts in self._trellises:
             _add_flow(program, chosen, trellis, contexts[rows], prices)
         return program
+
+
+def _bounds(clause: Clause, pairs: Pairs) -> tuple[int, int] | None:
+    """The least and the most rows that may share a term, if the clause says no more than that."""
+    if clause.is_plain_distinct:
+        return 0, 1
+    is_own = clause.slots == clause.reads != [] and not any(part.slots for part in clause.parts)
+    if not is_own or [type(each) for each in clause.aggregates] != [Count]:
+        return None
+    counts = np.arange(np.diff(pairs.starts).max() + 1)
+    allowed = counts[clause.holds(clause.part_values(pairs.codes[:1]), [counts])].tolist()
+    is_range = allowed and allowed[-1] - allowed[0] + 1 == len(allowed)
+    return (allowed[0], allowed[-1]) if is_range else None
 
 
 def _add_flow(

@@ -188,3 +188,14 @@ def test_the_engine_for_one_price_of_change_is_exact(seed, monkeypatch):
     monkeypatch.setattr(links.Link, "trellis", None)
     keep_only("x == previous(x)", monkeypatch)
     check(seed)
+
+
+def test_a_quota_for_each_of_many_classes_is_an_assignment_to_copies_of_them():
+    from scipy.optimize import linear_sum_assignment
+
+    logits = np.random.default_rng(0).normal(size=(150, 80))
+    knowledge = nm.Knowledge(rules={"two": "all(count(x == c) <= 2 for c in range(80))"})
+    rows = nm.Predictions.from_logits({"x": logits}, scenes=np.zeros(150, int))
+    outcome = nm.reasoners.MostProbable(knowledge, time_limit=60).repair(rows)
+    _, copies = linear_sum_assignment(np.tile(logits, 2), maximize=True)
+    assert outcome.labels["x"].tolist() == (copies % 80).tolist()
