@@ -34,14 +34,15 @@ class Change:
 class Neighbour:
     """Another row of the scene, whose labels the model's own would have clashed with."""
 
-    row: int
-    """Its position in the outcome."""
+    row: int | None
+    """Its position in the outcome, or None if it is not among the outcome's rows."""
     rule: str
     labels: Mapping[str, Any]
 
     def __str__(self) -> str:
         labels = ", ".join(f"{slot} = {value}" for slot, value in self.labels.items())
-        return f"row {self.row} ({labels}) under `{self.rule}`"
+        name = "another row of its scene" if self.row is None else f"row {self.row}"
+        return f"{name} ({labels}) under `{self.rule}`"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Reason:
     runner_up_odds: float = float("nan")
     """Its probability, as a share of the best one's."""
     neighbours: tuple[Neighbour, ...] = ()
+
+    def renumbered(self, position: Callable[[int], int | None]) -> "Reason":
+        """The same reason, with each neighbour's position among other rows."""
+        moved = (n if n.row is None else replace(n, row=position(n.row)) for n in self.neighbours)
+        return replace(self, neighbours=tuple(moved))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,14 +85,10 @@ class Note:
             return None
         if isinstance(self.source, str):
             return Reason(self.source)
-        reason = self.source(self.rows[row])
         # The source numbers rows as it got them. Some may have been picked out or moved since.
-        neighbours = (
-            replace(each, row=int(position))
-            for each in reason.neighbours
-            for position in np.flatnonzero(self.rows == each.row)[:1]
+        return self.source(self.rows[row]).renumbered(
+            lambda other: next(iter(np.flatnonzero(self.rows == other).tolist()), None)
         )
-        return replace(reason, neighbours=tuple(neighbours))
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class Explanation:
             names = ", ".join(f"`{rule}`" for rule in broken)
             causes.insert(0, f"{names} {'was' if len(broken) == 1 else 'were'} broken")
         if neighbours := self.neighbours:
-            causes.append(f"its own label clashes with {' and '.join(map(str, neighbours))}")
+            named = " and ".join(dict.fromkeys(map(str, neighbours)))
+            causes.append(f"its own label clashes with {named}")
         return "; ".join(events) + (f", because {' and '.join(causes)}" if causes else "")
 
     def __str__(self) -> str:

@@ -47,8 +47,7 @@ def reason_for(solver: Solver, has_lag: bool, outcome: Outcome, row: int) -> Rea
         return replace(reason, text="its repair breaks a flagging rule")
     if status == KEPT:
         return Reason()
-    found = _neighbours(scene, place)
-    return replace(reason, neighbours=tuple(replace(n, row=int(rows[n.row])) for n in found))
+    return replace(reason, neighbours=tuple(_neighbours(scene, place))).renumbered(rows.item)
 
 
 def _neighbours(scene: Outcome, place: int) -> list[Neighbour]:

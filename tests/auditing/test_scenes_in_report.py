@@ -61,3 +61,15 @@ def test_boxes_are_drawn_on_an_image_that_holds_them(side, has_image):
 
 def test_rows_without_scenes_get_no_such_section():
     assert "scenes" not in audited([1, 0], [0, 0], [0, 0]).to_dict()
+
+
+def test_an_example_numbers_its_neighbours_as_it_does_its_own_row():
+    knowledge = nm.Knowledge(rules={"steady": "label == previous(label)"})
+    probs = np.tile([[0.9, 0.1], [0.4, 0.6], [0.1, 0.9], [0.4, 0.6]], (30, 1))
+    probs[2::4] = probs[0]
+    frames = nm.Predictions.from_probs(probs, scenes=np.arange(120) // 4)
+    audit = nm.audit(frames, np.zeros(120, int), knowledge=knowledge, per="group")
+    text = " ".join(str(audit).split())
+    examples = re.findall(r"Fixed, row (\d+):.*? clashes with row (\d+)", text)
+    assert examples
+    assert all(int(row) - 1 == int(neighbour) for row, neighbour in examples)

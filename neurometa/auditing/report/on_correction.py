@@ -1,5 +1,7 @@
 """Sections on the correction: how to gate it, where its gain is lost, its rules and its rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from neurometa.analysis.gains import OUT_OF_REACH
@@ -195,7 +197,10 @@ def _card(audit: Findings, row: int) -> Card:
         truths += [
             f"{head.slot_name(slot)} = {head.classes[true[slot]]}" for slot in slots.tolist()
         ]
-    lines = [audit.outcome.explanation(row).summary]
+    # A report numbers rows as they were passed in, and the outcome has only the held-out ones.
+    explanation = audit.outcome.explanation(row)
+    reasons = tuple(each.renumbered(audit.positions.item) for each in explanation.reasons)
+    lines = [replace(explanation, reasons=reasons).summary]
     if truths:
         lines.append(
             f"truth: {', '.join(truths[:_SLOTS_NAMED])}{', …' * (len(truths) > _SLOTS_NAMED)}"

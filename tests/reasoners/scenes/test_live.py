@@ -196,3 +196,11 @@ def test_unfamiliar_rows_abstain_live_as_in_a_batch():
     whole = corrector(rows)
     assert_same(records(live.push(rows[row]) for row in range(len(rows))), records([whole]))
     assert (whole.codes["x"] == rows.codes())[~whole.accepted].all()
+
+
+def test_an_answer_names_a_neighbour_that_went_out_before_it():
+    knowledge = nm.Knowledge(rules={"steady": "label == previous(label)"})
+    frames = nm.Predictions.from_probs([[0.9, 0.1], [0.4, 0.6]], classes=["a", "b"])
+    live = MostProbable(knowledge, lag=0).live()
+    live.push(frames[0])
+    assert "another row of its scene (label = a) under `steady`" in live.push(frames[1]).explain(0)
