@@ -1,6 +1,6 @@
 """A detector's boxes as rows: each image is a scene, and the class `none` drops a box."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +29,10 @@ class OpenProbs(Probs):
 
     def arrays(self) -> dict[str, Array | None]:
         is_plain = self.head.values.dtype != object
-        return super().arrays() | {"classes": self.head.values if is_plain else None}
+        return super().arrays() | {
+            "classes": self.head.values if is_plain else None,
+            "open_classes": np.array(True) if self.head.inferred else None,
+        }
 
     def _with_classes(self, head: Head) -> Scores:
         if not self.head.inferred:
@@ -127,6 +130,14 @@ class Detections:
         if is_plain or getattr(values, "ndim", 3) <= 2:
             return to_numpy(values, what)[self.image]
         return LazyRows(values, self.image)
+
+
+def classes_apart(classes: Any, given: Collection[str]) -> tuple[Any, dict[str, Any]]:
+    """The boxes' classes, and those of the given heads. A mapping may hold both."""
+    if not isinstance(classes, Mapping):
+        return classes, {}
+    of_boxes = {key: value for key, value in classes.items() if key not in given}
+    return of_boxes or None, {name: classes[name] for name in given if name in classes}
 
 
 def by_image(entries: Any, what: str) -> Sequence[Any]:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from neurometa.core import storage
-from neurometa.core.detections import Detections
+from neurometa.core.detections import Detections, classes_apart
 from neurometa.core.metadata import Given, checked_column, checked_embeddings
 from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
@@ -157,10 +157,9 @@ class Predictions:
         named = outputs if isinstance(outputs, Mapping) and len(outputs) == 1 else None
         [(name, listed)] = (named or {sole_head(knowledge): outputs}).items()
         found, declared = Detections.of(listed), knowledge.heads.get(name) if knowledge else None
-        scores = found.scored(declared or Head(name), options.get("classes"))
-        by_box: Any = found.options({**options, "classes": None, "knowledge": None})
-        plain = cls.from_probs({name: scores.values}, **by_box, classes=scores.head.classes)
-        return plain.with_scores({name: scores}).with_knowledge(knowledge)
+        classes, of_given = classes_apart(options.get("classes"), options.get("given") or {})
+        by_box: Any = found.options({**options, "classes": of_given})
+        return assemble({name: found.scored(declared or Head(name), classes)}, by_box)
 
     def __len__(self) -> int:
         for scores in self._scores.values():
@@ -270,6 +269,9 @@ class Predictions:
         named = [name for name, head in knowledge.heads.items() if head.kind == "scored"]
         if self.text_heads and not named:
             named = knowledge.undeclared
+        elif not named and knowledge.scene_rules and "boxes" in self.context:
+            # A detector's output names no head, so the rules do.
+            named = [name for name in knowledge.undeclared if name not in self._given]
         renamed = self
         if list(self._scores) == [DEFAULT_HEAD] and len(named) == 1:
             renamed = self._renamed(named[0])

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from neurometa.core.detections import OpenProbs
 from neurometa.core.predictions import Options, Predictions, assemble, labelled, sole_head
 from neurometa.core.scores.candidates import Candidates
 from neurometa.core.scores.ctc import Ctc
@@ -31,7 +32,8 @@ _FORMS: dict[str, Form] = {"logits": "logits", "probs": "probs", "pred": "labels
 # Each form of a text head, and the array that goes with it.
 _TEXT_FORMS = {"ctc": "lengths", "candidates": "logprobs"}
 _SCORED = (*_FORMS, *_TEXT_FORMS)
-_HEAD_FIELDS = (*_FORMS, "confidence", "labels", "classes", "embeddings", "values", "spec")
+_DECLARING = ("classes", "open_classes", "spec")
+_HEAD_FIELDS = (*_FORMS, "confidence", "labels", *_DECLARING, "embeddings", "values")
 _ROW_FIELDS = ("embeddings", "groups", "scenes", "ids", "model_id", "format", PICKED)
 _SCENE_FIELDS = ("order", "boxes")
 _CONTEXT = "context."
@@ -120,6 +122,9 @@ def _from_arrays(
                     f"The file names other classes for head {name!r}: leave out `classes`."
                 )
         classes |= named
+    for name in fields["open_classes"].keys() & fields["probs"].keys() & classes.keys():
+        seen = Head(name, classes=class_values(name, classes[name]), inferred=True)
+        outputs[name] = OpenProbs.of(seen, fields["probs"][name])
     for name, frames in fields["ctc"].items():
         alphabet, lengths = classes.pop(name, None), fields["lengths"].get(name)
         outputs[name] = Ctc.of(Head(name), frames, classes=alphabet, lengths=lengths)

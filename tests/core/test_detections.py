@@ -69,7 +69,31 @@ def test_unnamed_labels_keep_their_meaning_in_any_batch_and_in_a_file(tmp_path):
     assert truth["label"].tolist() == [1, "none", 7]
     assert stored.context["boxes"].shape == (3, 4)
     assert stored.labels["label"].tolist() == [0, 7, 7]
-    assert corrector(new).labels["label"].tolist() == [0, "none", 7]
+    for rows in (new, stored):
+        assert corrector(rows).labels["label"].tolist() == [0, "none", 7]
+
+
+@pytest.mark.parametrize("labels", [[2, 1], ["player", "ball"]])
+def test_saved_boxes_of_unnamed_classes_take_those_of_the_knowledge(labels, tmp_path):
+    knowledge = nm.Knowledge({"object": {"classes": [*NAMES, "none"]}})
+    nm.Predictions.from_detections([image(labels, [0.9, 0.6])]).save(tmp_path / "p.npz")
+    stored, _ = nm.read(tmp_path / "p.npz", knowledge=knowledge)
+    assert stored.probs() == pytest.approx(np.array([[0, 0, 0.9, 0.1], [0, 0.6, 0, 0.4]]))
+
+
+def test_a_bare_list_takes_the_name_that_the_rules_use():
+    found = nm.Predictions.from_detections([image([1, 1], [0.9, 0.6])], classes=NAMES)
+    assert MostProbable(ONE_BALL).repair(found).labels["object"].tolist() == ["ball", "none"]
+
+
+@pytest.mark.parametrize("of_boxes", [{}, {"label": NAMES}])
+def test_a_given_head_keeps_its_classes(of_boxes):
+    classes = {"pitch": ["a", "b"], **of_boxes}
+    found = nm.Predictions.from_detections(
+        [image([1], [0.9])], given={"pitch": ["b"]}, classes=classes
+    )
+    assert found.all_heads["pitch"].classes == ("a", "b")
+    assert found.labels["label"].tolist() == ["ball" if of_boxes else 1]
 
 
 def test_a_true_box_is_matched_once_and_by_its_own_class_first():

@@ -1,5 +1,7 @@
 """`collect` on real detector classes with random weights, and on frames in scenes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,22 @@ def test_a_hugging_face_detector_agrees_with_its_own_post_processing():
         assert ours == pytest.approx(torch.cat([each[key] for each in theirs]).numpy(), abs=1e-4)
     assert sorted(truth["label"]) == ["dog"] * 2 + ["none"] * 6
     assert nm.collect(model, [{"pixel_values": pixels}], form="logits")[0].head().shape == (4,)
+
+
+def test_a_detector_with_a_sigmoid_for_each_class_is_taken_to_mean_one_at_most():
+    class Detector(torch.nn.Module):
+        config = SimpleNamespace(id2label={0: "cat", 1: "dog"})
+
+        def forward(self, pixel_values):
+            chances = torch.tensor([[[0.9, 0.2], [0.01, 0.02], [0.1, 0.6]]])
+            return {"logits": chances.logit(), "pred_boxes": torch.full((1, 3, 4), 0.5)}
+
+    found, _ = nm.collect(Detector(), [{"pixel_values": torch.rand(1, 3, 32, 48)}])
+    # Only the cat, only the dog, and neither.
+    alone = np.array([[0.9 * 0.8, 0.1 * 0.2, 0.1 * 0.8], [0.1 * 0.4, 0.9 * 0.6, 0.9 * 0.4]])
+    assert found.head().classes == ("cat", "dog", "none")
+    assert found.probs() == pytest.approx(alone / alone.sum(axis=1, keepdims=True), abs=1e-6)
+    assert found.context["boxes"].tolist() == [[12, 8, 36, 24]] * 2
 
 
 def test_targets_of_another_layout_are_refused(faster_rcnn):
