@@ -9,15 +9,17 @@ import numpy as np
 from neurometa.control.cascade.router import features_of, with_inputs
 from neurometa.control.shared.modes import Mode, cue_scores, signals_of, take
 from neurometa.core.contracts import fitted_copy
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.outcome import Outcome
 from neurometa.core.predictions import Predictions, labelled, truth_of
 from neurometa.core.truth import Truth
 from neurometa.correction.schema import Schema
 from neurometa.errors import InputError
 from neurometa.knowledge.heads import class_values
+from neurometa.proof.correctness import label_marks
 from neurometa.proof.folds import Folds
 from neurometa.proof.metrics import RowMetric
-from neurometa.proof.sample import Sample
+from neurometa.proof.sample import Sample, labelling_of
 from neurometa.support.arrays import Array
 
 
@@ -120,8 +122,21 @@ class Recording:
                 outcome, cues = self._out_of_fold(mode, read, seed)
             outcomes[name], signals[name] = outcome, signals_of(outcome, cues)
             scores[name], weights = metric.rows(outcome, self.truth)
-        groups, flaw = self.grouped.groups, Sample.of(self.grouped, self.truth).flaw
-        return Replies(outcomes, signals, scores, weights, self.features, groups, flaw)
+        return Replies(outcomes, signals, scores, weights, self.features, self.grouped.groups)
+
+    def tested(
+        self, modes: Mapping[str, Mode], metric: RowMetric, fitted_on: Fingerprint | None = None
+    ) -> Replies:
+        """The replies on the rows that can test a claim, with any reason that they are unfair."""
+        model, rows = Outcome.unchanged(self.grouped), self.scored(metric)
+        slots = label_marks(model, self.truth, metric.head)
+        labelling = labelling_of(model, slots, metric.needs_every_slot)
+        flaw = Sample.of(self.grouped, self.truth, filter(None, [fitted_on])).flaw
+        if labelling.is_biased or not labelling.counts[rows].any():
+            flaw = flaw or labelling.caveats[-1]
+        else:
+            rows = rows[labelling.counts[rows]]
+        return replace(self[rows].replies(modes, metric), flaw=flaw)
 
     def _out_of_fold(self, mode: Mode, read: Predictions, seed: int) -> tuple[Outcome, list[Array]]:
         folds = Folds(read, self.truth, seed)

@@ -18,6 +18,7 @@ from neurometa.control.cascade.router import Routed, Router
 from neurometa.control.cascade.stream import Stream
 from neurometa.control.cascade.timing import mode_seconds, overhead_seconds
 from neurometa.control.shared.modes import Mode, checked_modes, take
+from neurometa.core.fingerprint import Fingerprint
 from neurometa.core.outcome import Outcome
 from neurometa.errors import InputError, NeurometaWarning, NotFittedError
 from neurometa.files import archive
@@ -39,6 +40,8 @@ class Fit:
     certificate: Certificate | None = None
     routes: bool | None = None
     """Whether the certificate is of routed answers, or of the best fixed mode's."""
+    seen: Fingerprint | None = None
+    """Of the rows that the plan was made on."""
 
 
 @dataclass(eq=False)
@@ -95,10 +98,7 @@ class Controller:
         )
         recording = Recording.of(modes, self.features, inputs, labels)
         trial = Trial(recording.grouped, recording.truth, terms)
-        tuning, testing = (
-            rows[recording[rows].scored(metric)]
-            for rows in (trial.tuning_rows, trial.held_out_rows)
-        )
+        tuning = trial.tuning_rows[recording[trial.tuning_rows].scored(metric)]
         replies = recording[tuning].replies(modes, metric, self.seed)
         modes = recording[tuning].fitted(modes)
 
@@ -124,8 +124,9 @@ class Controller:
             router = replace(router, overhead=overhead, plan=plan)
 
         baselines = Baselines.choose(router, replies, plan.prices[level] * metric.span, self.budget)
-        tested = recording[testing].replies(modes, metric)
-        fit = Fit(router, level, baselines, self._measure(router, level, baselines, tested))
+        tested = recording[trial.held_out_rows].tested(modes, metric)
+        report = self._measure(router, level, baselines, tested)
+        fit = Fit(router, level, baselines, report, seen=Fingerprint.of(trial.tuning.predictions))
         if self.min_precision is not None:
             fit = replace(
                 fit, router=replace(router, fuses_confidence=True), routes=self._routes(fit)
@@ -170,7 +171,7 @@ class Controller:
         fit = self._fitted
         modes, metric = fit.router.modes, self._checked()[1]
         recording = Recording.of(modes, self.features, inputs, labels, fit.router.blank)
-        replies = recording[recording.scored(metric)].replies(modes, metric)
+        replies = recording.tested(modes, metric, fit.seen)
         return self._measure(fit.router, fit.level, fit.baselines, replies)
 
     def save(self, path: PathLike) -> None:

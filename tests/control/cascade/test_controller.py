@@ -363,3 +363,20 @@ def test_a_dict_of_inputs_and_a_lone_cue_are_refused():
         Controller({"a": Mode(answer, 1)}, price=1).fit({"x": np.arange(30)}, np.arange(30) % 3)
     with pytest.raises(InputError, match="must be a list"):
         Mode(answer, 1, cues=cues.Margin())
+
+
+def test_labels_on_the_rows_that_suit_it_do_not_show_that_routing_pays():
+    truth, made = models(small=2.2, large=4.0)
+    modes = {"small": Mode(made["small"], 1), "large": Mode(made["large"], 10)}
+    confidence = made["small"].predictions[OLD].confidence()
+    labels = np.ma.masked_array(truth[OLD], (confidence > 0.7) & (confidence < 0.95))
+    with pytest.warns(NeurometaWarning, match="no random sample"):
+        assert not Controller(modes, price=0.012).fit(OLD, labels).adopted
+
+
+def test_the_rows_that_made_the_plan_cannot_audit_it(priced):
+    controller, _, truth = priced
+    report = controller.audit(OLD, truth[OLD])
+    assert not report.pays
+    assert "were seen" in report.summary
+    assert controller.audit(NEW, truth[NEW]).comparison.caveats == ()
