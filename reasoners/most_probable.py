@@ -11,7 +11,7 @@ from neurometa.core.evidence import grounding_of
 from neurometa.core.explanation import Note, Reason
 from neurometa.core.fingerprint import remembers_rows
 from neurometa.core.outcome import Outcome
-from neurometa.core.predictions import Predictions, labelled
+from neurometa.core.predictions import Predictions, labelled, require_predictions
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Knowledge
 from neurometa.reasoners.engines.chunk import Solved, Solver, needs_no_solver
@@ -96,6 +96,7 @@ class MostProbable:
         """Learn what `fit_weights` and `fit_heads` ask for. With neither, do nothing."""
         if not (self.fit_weights or self.fit_heads):
             return self
+        require_predictions(predictions, "`MostProbable`")
         bound, truth = labelled(predictions.with_knowledge(self.knowledge), labels)
         if bound.text_heads:
             found = fitted_text_weights(bound, truth, self.fit_weights, self.fit_heads, self._under)
@@ -203,6 +204,7 @@ class MostProbable:
         return other
 
     def _weighted(self, predictions: Predictions) -> Predictions:
+        require_predictions(predictions, "`MostProbable`")
         return weighted(predictions.with_knowledge(self.knowledge), self.head_weights_)
 
     def _of(self, predictions: Predictions, outcome: Outcome) -> Outcome:

@@ -44,3 +44,10 @@ def test_an_array_or_bare_labels_are_told_what_to_pass():
         nm.Corrector(min_precision=0.9).fit(predictions.probs(), truth)
     with pytest.raises(InputError, match="bare labels, with no confidence"):
         nm.Corrector(min_precision=0.9).fit(nm.Predictions.from_labels(truth), truth)
+
+
+def test_a_reasoner_that_is_given_an_array_says_what_to_pass():
+    reasoner = nm.reasoners.MostProbable(nm.Knowledge(), fit_heads=True)
+    for call in (reasoner.repair, lambda scores: reasoner.fit(scores, [0, 1])):
+        with pytest.raises(InputError, match="from_probs"):
+            call(np.eye(2))
