@@ -87,3 +87,24 @@ def test_a_table_takes_any_spelling_and_any_unlisted_value_without_compiling():
     assert (first.labels["d"][:2, 0].tolist(), second.labels["d"][0, 0]) == ([1, 1], 2)
     assert first.status[2] == second.status[1] == "infeasible"
     assert grounding_of(batches[0]) is grounding_of(batches[1])
+
+
+@pytest.mark.parametrize(
+    "rule", ["number(d) + 3 == g", "number(d) <= g", "g - d[0] == d[1]", "g // 7 == d[0]", "g > 50"]
+)
+def test_a_given_number_may_come_as_text(rule):
+    knowledge = nm.Knowledge(PAIR | {"g": {"given": True}}, {"rule": rule})
+    assert_exact(rule, rows(knowledge, ["15", "60.0", "-4"]), [15, 60, -4])
+
+
+def test_one_word_among_given_numbers_spoils_only_its_own_row():
+    knowledge = nm.Knowledge(PAIR | {"g": {"given": True}}, {"rule": "number(d) == g"})
+    assert_exact("number(d) == g", rows(knowledge, ["15", "torn", "60"]), [15, "torn", 60])
+
+
+@pytest.mark.parametrize("values", [[3, 8], ["3.0", "8"], np.array([3, 8, "torn"], dtype=object)])
+def test_a_given_number_equals_the_class_that_spells_it(values):
+    heads = {"d": {"shape": [2], "classes": "0123456789"}, "g": {"given": True}}
+    knowledge = nm.Knowledge(heads, {"rule": "d[1] == g"})
+    outcome = MostProbable(knowledge).repair(rows(knowledge, values))
+    assert outcome.codes["d"][:2, 1].tolist() == [3, 8]

@@ -21,6 +21,7 @@ from neurometa.knowledge.syntax.values import (
     is_plain,
     items,
     leaves,
+    numbered,
     pointwise,
     require_few,
     select,
@@ -59,8 +60,11 @@ def equal(left: Any, right: Any) -> Expr:
 
 def at_most(left: Any, right: Any) -> Expr:
     if is_numeric(left) != is_numeric(right):
-        raise RuleError(f"cannot order {describe(left)} and {describe(right)}.")
-    return algebra.at_most(*comparable([left, right]))
+        numbers = numbered(left), numbered(right)
+        if not all(map(is_numeric, numbers)):
+            raise RuleError(f"cannot order {describe(left)} and {describe(right)}.")
+        left, right = numbers
+    return algebra.at_most(*_ranks([left, right]))
 
 
 def contains(container: Any, value: Any) -> Expr:
@@ -112,7 +116,16 @@ def index(container: Any, key: Any) -> Any:
 
 
 def comparable(values: Sequence[Any]) -> list[Expr]:
-    """Integers that compare as the values do."""
+    """Integers that are equal where the values are. Beside a number, a slot's "7" is 7."""
+    # One word in a batch leaves a given head's numbers among text.
+    is_open = all(isinstance(each, Choice) for each in values) and any(v.is_open for v in values)
+    if is_open or any(map(is_numeric, values)):
+        values = [numbered(value) for value in values]
+    return _ranks(values)
+
+
+def _ranks(values: Sequence[Any]) -> list[Expr]:
+    """Integers in the order of the values."""
     if all(map(is_numeric, values)):
         return [integer(value) for value in values]
     choices = [as_choice(value) for value in values]

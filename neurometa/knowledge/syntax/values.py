@@ -14,6 +14,7 @@ from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.heads import Head
 from neurometa.support.arrays import Array
+from neurometa.support.spelling import whole
 
 MAX_ITEMS = 1_000_000
 MAX_BITS = 1024
@@ -100,10 +101,20 @@ def integer(value: Any) -> Expr:
         return algebra.constant(value)
     if not isinstance(value, Choice):
         raise RuleError(f"expected a number, but got {describe(value)}.")
+    value = numbered(value) if value.is_open else value
     for option in value.options:
         if not isinstance(option, int):
             raise RuleError(f"expected a number, but this can be {describe(option)}.")
     return algebra.pick(value.selector, [int(option) for option in value.options])
+
+
+def numbered(value: Any) -> Any:
+    """A choice with 7 in place of "7", for where a rule needs a number. Anything else as it is."""
+    if not isinstance(value, Choice) or is_numeric(value):
+        return value
+    numbers = (whole(each) if isinstance(each, str) else None for each in value.options)
+    options = (each if n is None else n for each, n in zip(value.options, numbers, strict=True))
+    return replace(value, options=tuple(options))
 
 
 def condition(value: Any) -> Expr:
