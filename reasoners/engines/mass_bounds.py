@@ -122,8 +122,8 @@ class MassBounds:
         """A labelling counts once, though hidden slots can let it obey a soft rule and not."""
         is_label = self.component.layout.is_label[self._read]
         labels, starts = self._read[is_label], self._starts[is_label]
-        once = {each[labels].tobytes(): weights[starts + each[labels]].sum() for each in valid}
-        return float(np.logaddexp.reduce(sorted(once.values())))
+        once = np.unique([each[labels] for each in valid], axis=0)
+        return float(np.logaddexp.reduce(np.sort(weights[starts + once].sum(axis=1))))
 
     @property
     def _negligible(self) -> float:

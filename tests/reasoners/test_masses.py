@@ -108,3 +108,13 @@ def test_a_predicate_over_many_slots_has_a_useful_bound():
     assert (searched.confidence_bound <= exact.confidence).all()
     plain = np.exp(searched.predictions.scores().log_prob(searched.codes["d"]))
     assert np.mean(searched.confidence_bound) > (np.mean(plain) + np.mean(exact.confidence)) / 2
+
+
+def test_the_answer_counts_once_toward_min_mass_though_a_soft_rule_can_go_either_way():
+    heads = {"d": {"classes": [0, 1, 2]}, "h": {"classes": [0, 1], "hidden": True}}
+    rules = {"low": "d < 2", "alike": {"rule": "d == h", "weight": 0.5}}
+    knowledge = nm.Knowledge(heads, rules)
+    predictions = nm.Predictions.from_probs([[0.3, 0.1, 0.6]], knowledge=knowledge)
+    for cut, status in [(0.39, "repaired"), (0.41, "abstained")]:
+        reasoner = MostProbable(knowledge, engine="search", min_mass=cut, bound_work=20)
+        assert reasoner.repair(predictions).status[0] == status
