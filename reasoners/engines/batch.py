@@ -106,17 +106,27 @@ class Batch:
         totals = np.where(np.arange(k) == 0, 0.0, -np.inf) + np.zeros(rows.shape)
         changes = np.zeros(totals.shape, dtype=int)
         proven, failure = np.ones(len(rows), dtype=bool), np.full(len(rows), INFEASIBLE)
+        # Both lists fall, so the i-th of one with the j-th of the other is behind i·j − 1 pairs.
+        before, place = np.nonzero(np.outer(*[np.arange(1, k + 1)] * 2) <= k)
         for slots, found in self._lists(k):
             columns = self.layout.offsets[slots] + found.codes.clip(0)
             steps = self.weights[rows[..., None], columns].sum(axis=2)
             steps[found.status != KEPT] = -np.inf
             edits = ((found.codes != self.own[:, None, slots]) & self.is_labelled[slots]).sum(2)
-            pairs = flat(totals[:, :, None] + steps[:, None])
-            edits = flat(changes[:, :, None] + edits[:, None])
-            order = _ranking(pairs, edits)[:, :k]
+            pairs, edits = totals[:, before] + steps[:, place], changes[:, before] + edits[:, place]
+            levels = _levels(pairs)
+            order = np.lexsort((edits, levels))
+            is_tied = (np.diff(levels[rows, order]) == 0) & (np.diff(edits[rows, order]) == 0)
+            tied = np.flatnonzero((is_tied & (pairs[rows, order[:, 1:]] > -np.inf))[:, :k].any(1))
+            if len(tied):
+                offered = answers[tied][:, before]
+                offered[:, :, slots] = found.codes[tied][:, place]
+                spelt = _as_words(offered[:, :, self.is_labelled])
+                order[tied] = np.lexsort((spelt, edits[tied], levels[tied]))
+            order = order[:, :k]
             totals, changes = pairs[rows, order], edits[rows, order]
-            answers = answers[rows, order // k]
-            answers[:, :, slots] = found.codes[rows, order % k]
+            answers = answers[rows, before[order]]
+            answers[:, :, slots] = found.codes[rows, place[order]]
             failure = np.maximum(failure, found.status.max(axis=1))
             proven &= found.proven.all(axis=1) & (failure == INFEASIBLE)
         status = np.where(totals > -np.inf, KEPT, failure[:, None])
@@ -188,7 +198,7 @@ class Batch:
         for slot in self.grounding.free_slots.tolist():
             first, last = self.layout.offsets[slot : slot + 2]
             is_changed = np.arange(last - first) != self.own[:, [slot]]
-            order = _ranking(self.weights[:, first:last], is_changed)[:, :k]
+            order = np.lexsort((is_changed, _levels(self.weights[:, first:last])))[:, :k]
             found = Ranked.empty(len(order), k, 1)
             found.status[:, : order.shape[1]], found.codes[:, : order.shape[1], 0] = KEPT, order
             lists.append((np.array([slot]), found))
@@ -275,14 +285,19 @@ class Batch:
         return np.asarray(np.exp(self.weights))
 
 
-def _ranking(weights: Array, changes: Array) -> Array:
-    """Each row's positions by falling weight. Ties go to fewer changes, and then by position."""
+def _levels(weights: Array) -> Array:
+    """Each position's place in its row by falling weight. Those that tie share one."""
     order = np.argsort(-weights, axis=1, kind="stable")
     ordered = np.take_along_axis(weights, order, axis=1)
     places = np.zeros(order.shape, dtype=int)
     drops = np.cumsum(ordered[:, 1:] < ordered[:, :-1] - TIE, axis=1)
     np.put_along_axis(places, order[:, 1:], drops, axis=1)
-    return np.lexsort((changes, places))
+    return places
+
+
+def _as_words(codes: Array) -> Array:
+    """Each labelling along the last axis as one string of bytes, which sorts as its codes do."""
+    return codes.astype(">i4", order="C").view(f"S{4 * codes.shape[-1]}")[..., 0]
 
 
 def _worse(status: Array, other: Array) -> Array:

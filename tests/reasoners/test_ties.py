@@ -14,10 +14,10 @@ SLOTS = {"d": {"shape": [4], "classes": range(3)}}
 RULE = "(d[3] + 2 * d[1] + d[2] + d[0]) % 4 == 1 and d[2] != d[0]"
 
 
-def in_order(logits):
+def in_order(logits, rule=RULE):
     """Whole logits, so that ties are exact here and blurred by rounding in the library."""
     own = logits.argmax(axis=1)
-    valid = [d for d in product(range(3), repeat=4) if eval(RULE, {"d": d})]
+    valid = [d for d in product(range(3), repeat=4) if eval(rule, {"d": d})]
     return sorted(valid, key=lambda d: (-logits[range(4), d].sum(), (d != own).sum(), d))
 
 
@@ -75,3 +75,13 @@ def test_k_best_lists_a_labelling_once_however_its_soft_rules_can_go(kind, engin
     outcomes = MostProbable(knowledge, engine=engine).k_best(predictions, 4)
     assert [each.labels["d"].item() for each in outcomes[:3]] == [0, 1, 2]
     assert outcomes[3].status[0] == "infeasible"
+
+
+def test_k_best_orders_ties_across_independent_parts():
+    rule = "d[1] != d[3] and d[2] > 0"
+    logits = np.random.default_rng(2).integers(2, size=(60, 4, 3))
+    knowledge = nm.Knowledge(SLOTS, {"rule": rule})
+    predictions = nm.Predictions.from_logits(logits, knowledge=knowledge)
+    found = [each.labels["d"] for each in MostProbable(knowledge).k_best(predictions, 6)]
+    expected = [in_order(row, rule)[:6] for row in logits]
+    np.testing.assert_array_equal(np.stack(found, axis=1), expected)
