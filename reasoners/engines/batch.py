@@ -226,7 +226,7 @@ class Batch:
         if is_lost.any():
             answer[is_lost] = self.own[is_lost]
         log_weight = sum_at(self.weights, self.layout.offsets[:-1] + np.maximum(answer, 0))
-        self.grounding.verify(answer[~is_lost & (answer != self.own).any(axis=1)])
+        self.grounding.verify(answer[~is_lost])
         if self.layout.has_given:
             status = np.where((self.own == UNDECLARED).any(axis=1), ABSTAINED, status)
         return Answers(answer, status, optimal & (status == KEPT), log_weight)

@@ -57,6 +57,6 @@ def solve_directly(predictions: Predictions, grounding: Grounding, keep: bool) -
     if keep:
         # The own labels are the argmax, so they are valid just when they are the best.
         answer, totals[0, ~optimal], status[:] = own, 0, 0
-    elif changes:
+    else:
         grounding.verify(answer)
     return Direct(answer, status, totals[0], totals[1], optimal)

@@ -75,3 +75,18 @@ def test_the_best_explanation_in_training(monkeypatch):
     lying(monkeypatch, Diagram, "repair", flip_a_bit)
     with pytest.raises(NeurometaError, match="repair broke"):
         loss(logits)
+
+
+@pytest.mark.parametrize("min_mass", [0, 0.01])
+def test_an_engine_that_leaves_a_broken_row_as_it_is(min_mass, monkeypatch):
+    def keep_in_one_pass(totals, diagram, probs, assignment):
+        assignment[:] = [1, 0, 0]
+
+    def keep(ranked, *_):
+        ranked.codes[:] = [1, 0, 0]
+
+    lying(monkeypatch, Diagram, "repair", keep_in_one_pass)
+    lying(monkeypatch, batch, "rank", keep)
+    rows = nm.Predictions.from_logits(ODD_READING, knowledge=EVEN)
+    with pytest.raises(NeurometaError, match="repair broke"):
+        nm.reasoners.MostProbable(EVEN, min_mass=min_mass).repair(rows)
