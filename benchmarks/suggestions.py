@@ -13,14 +13,6 @@ from neurometa.reasoners import MostProbable
 SPLITS, TRIALS = 5, 200
 
 
-def measure(data: Path, results: Results | None = None) -> Results:
-    """The figures that have targets, added to `results` if that is given."""
-    results = results or Results(None)
-    no_hierarchy(data, results)
-    random_labels(data, results)
-    return results
-
-
 def halves(predictions: nm.Predictions, truth: dict, seed: int) -> list[tuple]:
     parts = split(len(predictions), predictions.groups, 0.5, seed)
     return [(predictions[rows], {name: truth[name][rows] for name in truth}) for rows in parts]
