@@ -23,6 +23,7 @@ from neurometa.integrations.batch_columns import (
 from neurometa.integrations.datasets import (
     PER_ROW_OPTIONS,
     require_same_order,
+    warn_of_dropped_rows,
     warn_of_repeats,
     with_dataset_classes,
 )
@@ -74,6 +75,7 @@ def collect(
     layout = Layout(form, heads, unpack, knowledge, ctc | {"classes": options.get("classes")})
     require_same_order(loader, options)
     warn_of_repeats(loader)
+    warn_of_dropped_rows(loader)
     hidden = None if progress is None else not progress
     with tqdm(_batches(loader), "Collecting", unit="batch", leave=False, disable=hidden) as batches:
         if hasattr(model, "named_modules"):

@@ -1,7 +1,7 @@
 """What a DataLoader tells about its rows: their order, and the names of their classes."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,20 @@ def warn_of_repeats(loader: Any) -> None:
         warnings.warn(
             f"The loader's {type(sampler).__name__} draws rows with replacement, and a verdict "
             "on repeated rows is too sure of itself. Use a loader with no sampler.",
+            NeurometaWarning,
+            stacklevel=3,
+        )
+
+
+def warn_of_dropped_rows(loader: Any) -> None:
+    """A training loader's `drop_last` would leave the predictions short of the data set."""
+    batches = getattr(loader, "batch_sampler", None)
+    if batches is None or not getattr(batches, "drop_last", False):
+        return
+    rows = getattr(batches, "sampler", None)
+    if isinstance(rows, Sized) and (lost := len(rows) % getattr(batches, "batch_size", 1)):
+        warnings.warn(
+            f"The loader leaves out its last {lost} rows. Pass it `drop_last=False`.",
             NeurometaWarning,
             stacklevel=3,
         )

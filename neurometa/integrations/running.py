@@ -51,16 +51,22 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients. Each submodule then gets its own mode back."""
     modes = {module: getattr(module, "training", False) for module in model.modules()}
     if is_training := any(modes.values()):
-        model.eval()
+        _set_mode(model, False)
     try:
         # Not inference mode: tensors that the model caches there could not be trained on later.
         with torch.no_grad():
             yield
     finally:
         if is_training:
-            model.train(modes[model])
+            _set_mode(model, modes[model])
             for module, mode in modes.items():
                 module.training = mode
+
+
+def _set_mode(model: nn.Module, is_training: bool) -> None:
+    # A module from `torch.export` refuses: its mode was fixed when it was exported.
+    with suppress(NotImplementedError):
+        model.train(is_training) if is_training else model.eval()
 
 
 def signature_of(model: nn.Module) -> Signature:

@@ -255,3 +255,18 @@ def test_a_mistake_in_the_classes_stops_the_run_at_its_first_batch(options, mess
     with pytest.raises(InputError, match=message):
         nm.collect(Function(lambda x: calls.append(x) or x), batches(X, Y), **options)
     assert len(calls) == 1
+
+
+def test_rows_that_the_loader_drops_are_pointed_out():
+    with pytest.warns(NeurometaWarning, match="last 2 rows"):
+        nm.collect(same, DataLoader(TensorDataset(X, Y), batch_size=4, drop_last=True))
+    with warnings.catch_warnings(action="error"):
+        nm.collect(same, DataLoader(TensorDataset(X, Y), batch_size=5, drop_last=True))
+
+
+def test_a_module_whose_mode_is_fixed_as_by_torch_export_is_run():
+    class Exported(nn.Identity):
+        def train(self, mode=True):
+            raise NotImplementedError("Calling train() is not supported yet.")
+
+    np.testing.assert_array_equal(nm.collect(Exported(), (X, Y))[0].logits(), X)
