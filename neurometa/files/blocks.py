@@ -56,7 +56,7 @@ class Block:
         cells, shape = self._unnested(column)
         if _holds_text(cells.type):
             values = self._parsed(cells, column)
-        elif pa.types.is_temporal(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+        elif pa.types.is_temporal(cells.type):
             raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not numbers.")
         else:
             wide = cells if pa.types.is_floating(cells.type) else cells.cast(pa.float64(), False)
@@ -116,7 +116,7 @@ class Block:
                 raise InputError(f"The lists change length in {self.name(column)!r}, row {row}.")
             shape += lengths[:1].tolist()
             cells = pc.list_flatten(cells)
-        if pa.types.is_nested(cells.type):
+        if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
             raise InputError(f"Column {self.name(column)!r} holds {cells.type}, not plain values.")
         if is_bytes(cells.type):
             cells = bytes_as_text(cells)

@@ -36,6 +36,7 @@ _STARTS: dict[bytes, Kind] = {
 }
 _CODECS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
+_UNREAD = {rb"ARROW1\0": "Feather", rb"\x89HDF": "HDF5", rb"\x80[\x02-\x05]": "pickle"}
 _ZIP = b"PK\x03\x04"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
@@ -76,6 +77,11 @@ def kind_of(path: PathLike) -> Kind:
     if start.startswith((_ZIP, _OLD_OFFICE)):
         raise FormatError(
             f"{path} is an .xls, .ods or encrypted spreadsheet. Save it as plain .xlsx or as CSV."
+        )
+    for name in (name for mark, name in _UNREAD.items() if re.match(mark, start)):
+        raise FormatError(
+            f"{path} is in the {name} format, which is not read. Save it as CSV or, for "
+            "predictions, as Parquet or .npz."
         )
     return next((kind for mark, kind in _STARTS.items() if re.match(mark, start)), "text")
 
