@@ -378,6 +378,8 @@ def assemble(
         form, data, confidence = output
         array = to_numpy(data, f"head {name!r}")
         head = declare(name, "scored", KINDS[form].slot_shape(array))
+        if form != "labels" or head.attributes:
+            array = head.by_column_names(data, array)
         scores[name] = KINDS[form].of(head, array, confidence)
     counts = {name: len(each.codes) for name, each in scores.items()}
     if (rows := max(counts.values())) != min(counts.values()):

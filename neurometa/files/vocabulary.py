@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from neurometa.support.spelling import (
+    BOOLEANS,
     MAYBE_NOT_A_VALUE,
     NOT_A_VALUE,
     composed,
@@ -13,7 +14,6 @@ from neurometa.support.spelling import (
     whole,
 )
 
-_BOOLEANS = {"true": True, "false": False}
 _GAPS = NOT_A_VALUE | MAYBE_NOT_A_VALUE
 
 
@@ -77,7 +77,7 @@ class Vocabulary:
 
 def typed(texts: Sequence[str]) -> Sequence[Any]:
     """Integers or booleans if every text is one, and otherwise the texts."""
-    for values in ([whole(t) for t in texts], [_BOOLEANS.get(t.casefold()) for t in texts]):
+    for values in ([whole(t) for t in texts], [BOOLEANS.get(t.casefold()) for t in texts]):
         if None not in values:
             return values
     return texts

@@ -11,7 +11,7 @@ import numpy as np
 
 from neurometa.errors import InputError, LimitError, suggest
 from neurometa.support.arrays import Array, is_missing, read_only, to_numpy
-from neurometa.support.spelling import NOT_A_VALUE, plain_value, whole
+from neurometa.support.spelling import BOOLEANS, NOT_A_VALUE, plain_value, whole
 
 ClassValue: TypeAlias = int | str | bool
 
@@ -154,7 +154,8 @@ class Head:
         if self.is_text:
             return UNDECLARED
         if isinstance(value, str):
-            return MISSING if value in NOT_A_VALUE else self._codes.get(whole(value), UNDECLARED)
+            number = BOOLEANS.get(value.casefold(), whole(value))
+            return MISSING if value in NOT_A_VALUE else self._codes.get(number, UNDECLARED)
         is_whole = isinstance(value, int | float | np.number) and float(value).is_integer()
         if not is_whole or self.values.dtype.kind != "U":
             return UNDECLARED
@@ -173,9 +174,23 @@ class Head:
         seen = np.flatnonzero((codes == 1).any(axis=0)) if self.attributes else codes
         return [names[code] for code in np.setdiff1d(range(len(names)), seen)]
 
+    def by_column_names(self, frame: Any, array: Array) -> Array:
+        """A frame's array in the order of the classes or attributes that its columns name."""
+        if array.ndim != 2 or not hasattr(frame, "columns"):
+            return array
+        names, positions = list(map(str, frame.columns)), list(map(str, range(array.shape[1])))
+        wanted = list(map(str, self.attributes or self.classes or positions))
+        # pandas numbers unnamed columns from 0, and those say nothing of the classes.
+        if names == positions or sorted(names) != sorted(wanted):
+            return array
+        places = {name: place for place, name in enumerate(names)}
+        return array[:, [places[name] for name in wanted]]
+
     def shaped(self, data: Any, what: str, rows: int | None = None) -> Array:
         """`data` as a (rows, *shape) array. Words are spelt out over the slots, and padded."""
         array = to_numpy(data, what)
+        if self.attributes:
+            array = self.by_column_names(data, array)
         if self.is_text:
             array = _strings(array, what)
         if array.ndim == 1 and len(self.shape) == 1 and _holds_words(array):
@@ -275,7 +290,10 @@ def distinct_values(array: Array) -> list[Any]:
     data = np.ma.asarray(array).compressed()
     seen = set(data.tolist() if data.dtype == object else np.unique(data).tolist())
     plain = {plain_value(value) for value in seen if not is_missing(value)}
-    return sorted(plain, key=lambda value: (isinstance(value, str), value))
+    try:
+        return sorted(plain, key=lambda value: (isinstance(value, str), value))
+    except TypeError:  # such values are no classes, which the caller reports with their place
+        return sorted(plain, key=repr)
 
 
 def _strings(array: Array, what: str) -> Array:

@@ -19,7 +19,7 @@ _MOST_DENSE_CELLS = 1 << 28
 def to_numpy(data: Any, what: str) -> Array:
     """An array from a tensor on any device, a Series, a list or an array. Masks are kept."""
     if isinstance(data, np.ndarray):
-        return data
+        return np.asarray(data) if isinstance(data, np.matrix) else data
     if hasattr(data, "toarray") or getattr(data, "is_sparse", False) is True:
         return _dense(data, what)
     if hasattr(data, "detach"):

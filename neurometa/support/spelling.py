@@ -12,9 +12,12 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "007" and "1e3" are names. pandas writes 7 as "7.0" in a column with gaps, and numpy as "7.0e+00".
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,]0+)?|-?[0-9][.,][0-9]+[eE]\+(0?[0-9]|1[0-7])")
+# "12,000" is more likely twelve thousand than 12 with a decimal comma.
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},000")
 # A spreadsheet's scientific format may drop the point. `whole` leaves that as a name.
 _SCIENTIFIC = re.compile(r"^(-?[0-9])(?=e\+)")
 
+BOOLEANS = {"true": True, "false": False}
 NOT_A_VALUE = frozenset({"nan", "NaN", "<NA>", "#N/A", "\\N"})
 """How programs write a gap as text."""
 MAYBE_NOT_A_VALUE = frozenset({"NA", "N/A", "n/a", "None", "null", "NULL"})
@@ -35,8 +38,10 @@ def loose(text: object) -> str:
 def whole(value: object) -> int | None:
     """The integer that a number or a text stands for, if any: 7 for 7.0, "7" and "7.0"."""
     if isinstance(value, str):
-        number = Decimal(value.replace(",", ".")) if _WHOLE.fullmatch(value) else None
-        return int(number) if number is not None and number == int(number) else None
+        if not _WHOLE.fullmatch(value) or _THOUSANDS.fullmatch(value):
+            return None
+        number = Decimal(value.replace(",", "."))
+        return int(number) if number == int(number) else None
     return int(value) if isinstance(value, int | float) and value % 1 == 0 else None
 
 
@@ -50,8 +55,10 @@ def table_key(value: object) -> str:
 
 
 def plain_value(value: Any) -> Any:
-    """A Python value for a numpy one, and an integer for a whole float."""
+    """A Python value for a numpy one, and an integer for a whole float or decimal."""
     value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return int(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -1,7 +1,9 @@
+import enum
 import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import softmax
@@ -155,3 +157,38 @@ def test_a_given_integer_is_its_numeral_and_not_a_position():
     knowledge = nm.Knowledge({"label": {}, "zone": {"given": True, "classes": "123"}})
     predictions = nm.Predictions.from_probs(PROBS, knowledge=knowledge, given={"zone": [3, 0]})
     assert predictions.codes("zone").tolist() == [2, -2]
+
+
+@pytest.mark.parametrize("options", [{"knowledge": PETS}, {"classes": ["cat", "dog", "eel"]}])
+def test_a_frames_columns_are_matched_to_the_classes_that_they_name(options):
+    frame = pd.DataFrame(PROBS, columns=["cat", "dog", "eel"])[["eel", "cat", "dog"]]
+    np.testing.assert_allclose(nm.Predictions.from_probs(frame, **options).probs(), PROBS)
+
+
+def test_a_frames_numbered_columns_keep_their_numbers_unless_pandas_made_them_up():
+    as_text = pd.DataFrame(np.eye(12)).rename(columns=str).sort_index(axis=1)
+    assert nm.Predictions.from_probs(as_text).labels["label"].tolist() == list(range(12))
+    unnamed = nm.Predictions.from_probs(pd.DataFrame(PROBS), classes=[2, 1, 0])
+    assert unnamed.labels["label"].tolist() == [2, 0]
+
+
+def test_a_frames_columns_are_matched_to_attributes(tmp_path):
+    knowledge = nm.Knowledge({"attr": {"multilabel": ["wet", "old"]}})
+    frame = pd.DataFrame({"old": [0.9], "wet": [0.2]})
+    nm.Predictions.from_probs(frame, knowledge=knowledge).save(tmp_path / "p.npz", frame > 0.5)
+    scored, truth = nm.read(tmp_path / "p.npz", knowledge)
+    bare = nm.Predictions.from_labels(frame > 0.5, 0.5 + abs(frame - 0.5), knowledge=knowledge)
+    np.testing.assert_allclose(bare.scores().values, [[0.8, 0.9]])
+    for labels in (scored.labels, truth, bare.labels):
+        assert labels["attr"].tolist() == [[False, True]]
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_is_an_array():
+    np.testing.assert_allclose(nm.Predictions.from_probs(np.matrix(PROBS)).probs(), PROBS)
+
+
+def test_labels_that_cannot_be_sorted_are_refused_with_their_row(tmp_path):
+    labels = list(enum.Enum("Pet", "cat dog"))
+    with pytest.raises(InputError, match=r"Unknown class <Pet\.cat: 1> in the true labels, row 0"):
+        nm.Predictions.from_probs(PROBS).save(tmp_path / "p.npz", labels)

@@ -312,3 +312,20 @@ def test_numbered_names_keep_their_numbers_in_any_order(first_name, first_label)
     if first_name:
         with pytest.raises(InputError, match="may be positions"):
             nm.from_frame(frame[3:6])
+
+
+def test_true_and_false_in_text_are_the_classes_1_and_0(tmp_path):
+    (path := tmp_path / "p.csv").write_text("prob_0,prob_1,label\n0.9,0.1,TRUE\n0.2,0.8,False\n")
+    assert nm.read(path)[1]["label"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["Feather", "pickle"])
+def test_a_format_that_is_not_read_is_named(name, tmp_path):
+    getattr(PETS, f"to_{name.lower()}")(path := tmp_path / "pets")
+    with pytest.raises(FormatError, match=f"in the {name} format"):
+        nm.read(path)
+
+
+def test_intervals_are_refused_as_labels():
+    with pytest.raises(InputError, match=r"Column 'pred' holds .*interval"):
+        nm.from_frame(pd.DataFrame({"pred": pd.cut([1, 5], 2)}))

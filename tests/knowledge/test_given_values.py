@@ -1,5 +1,6 @@
 """Given heads without classes: new values compile nothing, and mean what they would alone."""
 
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import neurometa as nm
 from neurometa.core.evidence import grounding_of
+from neurometa.errors import NeurometaWarning
 from neurometa.reasoners import MostProbable
 
 pytestmark = pytest.mark.filterwarnings("ignore:The table has no row")
@@ -108,3 +110,16 @@ def test_a_given_number_equals_the_class_that_spells_it(values):
     knowledge = nm.Knowledge(heads, {"rule": "d[1] == g"})
     outcome = MostProbable(knowledge).repair(rows(knowledge, values))
     assert outcome.codes["d"][:2, 1].tolist() == [3, 8]
+
+
+def test_a_given_number_may_be_a_decimal_from_a_database():
+    knowledge = nm.Knowledge(PAIR | {"g": {"given": True}}, {"rule": "number(d) == g"})
+    assert_exact("number(d) == g", rows(knowledge, [Decimal("15.00"), 60]), [15, 60])
+
+
+@pytest.mark.parametrize("text", ["12,000", "1,250", "(4)"])
+def test_a_given_number_that_is_not_plain_is_pointed_out_and_not_guessed(text):
+    knowledge = nm.Knowledge(PAIR | {"g": {"given": True}}, {"rule": "number(d) == g"})
+    with pytest.warns(NeurometaWarning, match="compared with a number") as caught:
+        assert_exact("number(d) == g", rows(knowledge, [text, "12,0"]), [text, 12])
+    assert repr(text) in str(caught[0].message)

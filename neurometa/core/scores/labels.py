@@ -39,6 +39,8 @@ class Labels(Scores):
             return cls(head, codes, None)
         what = f"the confidence of head {head.name!r}"
         values = head.shaped(float_copy(confidence, what), what, len(codes))
+        if head.attributes:
+            values = head.by_column_names(confidence, values)
         refuse(head, ~((values >= 0) & (values <= 1)), what, 0, "a value outside 0 to 1, or NaN")
         return cls(head, codes, read_only(values))
 

@@ -1,10 +1,11 @@
 """Arithmetic, comparison, membership and indexing, on values that may depend on slots."""
 
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from neurometa.errors import RuleError, suggest
+from neurometa.errors import NeurometaWarning, RuleError, suggest
 from neurometa.knowledge import algebra
 from neurometa.knowledge.expressions import Expr
 from neurometa.knowledge.syntax.relations import among, are_two_slots
@@ -121,7 +122,24 @@ def comparable(values: Sequence[Any]) -> list[Expr]:
     is_open = all(isinstance(each, Choice) for each in values) and any(v.is_open for v in values)
     if is_open or any(map(is_numeric, values)):
         values = [numbered(value) for value in values]
+        if any(is_numeric(value) and not is_plain(value) for value in values):
+            for value in values:
+                _warn_of_dressed_numbers(value)
     return _ranks(values)
+
+
+def _warn_of_dressed_numbers(slot: Any) -> None:
+    """Given text such as "1,250" or "(4)" would make its row infeasible, and nothing say why."""
+    if not (isinstance(slot, Choice) and slot.is_open and slot.head and slot.head.kind == "given"):
+        return
+    texts = (each for each in slot.options if isinstance(each, str))
+    if text := next((each for each in texts if any(map(str.isdigit, each))), None):
+        warnings.warn(
+            f"The given head {slot.head.name!r} is compared with a number, but holds {text!r}, "
+            "which equals none. Write whole numbers plainly, as in 1250 or -4.",
+            NeurometaWarning,
+            stacklevel=2,
+        )
 
 
 def _ranks(values: Sequence[Any]) -> list[Expr]:
