@@ -63,6 +63,23 @@ def normalise(scores: Array, codes: Array, are_logits: bool, probs: Array, start
         _divide_by_sums(columns.reshape(slots, classes), columns.reshape(slots, classes))
 
 
+@compiled_with("nnan", "nsz")
+def of_frames(logits: Array, lengths: Array) -> Array:
+    """(rows, frames, classes) logits as probabilities. Those beyond a row's length are unset."""
+    probs = np.empty(logits.shape)
+    for row, length in enumerate(lengths):
+        for t in range(length):
+            highest = -np.inf
+            for code in range(logits.shape[2]):
+                highest = max(highest, logits[row, t, code])
+            for code in range(logits.shape[2]):
+                probs[row, t, code] = logits[row, t, code] - highest
+        used = probs[row, :length]
+        exponentiate(used.reshape(-1))
+        _divide_by_sums(used, used)
+    return probs
+
+
 @compiled_with("reassoc")
 def _divide_by_sums(values: Array, shares: Array) -> None:
     for slot in range(len(values)):

@@ -22,6 +22,7 @@ from neurometa.support.arrays import Array
 
 # The model's own labels win ties. It is above the error of a string's probability.
 _TIE_BREAK = 1e-8
+_ROOM = np.log(2)
 
 
 class Labellings(NamedTuple):
@@ -144,7 +145,9 @@ class _Search:
             if bounds[case] <= (floor := self._weights[row, -1]):
                 continue
             condition, mass = asking(cases.settings[case].ways), Mass(known[case], unknown[case])
-            best = evidence.reader.best(condition, row, self._k, floor - offsets[case], mass)
+            # Left just under the floor, the reading would look like a near tie, which is slow.
+            floor -= offsets[case] + _ROOM * self._obeys[subset, case]
+            best = evidence.reader.best(condition, row, self._k, floor, mass)
             self.is_complete[row] &= best.is_proven
             found[condition] += best.strings
             for string, log_prob in zip(best.strings, best.log_probs, strict=True):

@@ -90,8 +90,7 @@ class Ctc(Text):
         return _Aligned(self.frames(time_limit), self.values.shape[1])
 
     def frames(self, time_limit: float = np.inf) -> Frames:
-        used = self.values[:, : self.lengths.max(initial=0)]
-        return Frames(used, self.lengths, alphabet_of(self.pieces), time_limit)
+        return Frames(self.values, self.lengths, alphabet_of(self.pieces), time_limit)
 
     def tempered(self, temperature: float) -> Self:
         with np.errstate(over="ignore"):  # A logit masked with the lowest float becomes −inf.

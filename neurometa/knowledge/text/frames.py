@@ -53,25 +53,27 @@ class Frames:
         out as the logits, is given each class's posterior in each frame.
         """
 
-        def run(logs: bool, *batch: Any) -> Any:
-            return _kernels().masses(*batch, trellis, self._space(trellis, logs), shares)
+        def run(now: Array, logs: bool, cuts: Array) -> Any:
+            batch = self._weights(logs), self.lengths, rows[now], logs, cuts
+            return _kernels().masses(*batch, budget, trellis, self._space(trellis, logs), shares)
 
+        budget = int(min(max(self.time_limit * _EDGES_A_SECOND, _FIRST_BUDGET), _LAST_BUDGET))
         lengths = self.lengths[rows]
         tolerance = np.log(np.where(lengths > _FEW_FRAMES, TOLERANCE, _FINE_TOLERANCE))
-        return self._settled(run, rows, tolerance + _LOG_CUT - np.log1p(lengths), enough, tolerance)
+        return _settled(run, tolerance + _LOG_CUT - np.log1p(lengths), enough, tolerance)
 
     def log_probs(self, strings: Sequence[str]) -> Array:
         """The log-probability of one string for each row, summed over its alignments."""
-        rows = np.arange(len(strings))
-        spelt = self.alphabet.spellings, *self.alphabet.encode(strings), rows
-        tolerance = np.full(len(rows), np.log(_FINE_TOLERANCE))
-        return self._settled(
-            lambda _, *batch: _kernels().string_masses(*batch, *spelt),
-            rows,
-            tolerance + _LOG_CUT - np.log1p(self.lengths),
-            np.full(len(rows), -np.inf),
-            tolerance,
-        )
+
+        def run(now: Array, logs: bool, cuts: Array) -> Any:
+            spelt = self.alphabet.spellings, letters, ends[now], ends[now + 1]
+            return _kernels().string_masses(
+                self._weights(logs), self.lengths, now, logs, cuts, *spelt
+            )
+
+        letters, ends = self.alphabet.encode(strings)
+        tolerance, enough = (np.full(len(strings), x) for x in (np.log(_FINE_TOLERANCE), -np.inf))
+        return _settled(run, tolerance + _LOG_CUT - np.log1p(self.lengths), enough, tolerance)
 
     def best(self, trellis: Trellis, row: int, k: int, floor: float, mass: float = 0.0) -> Best:
         """The k most probable accepted strings above `floor`. `mass` is that of them all."""
@@ -92,67 +94,45 @@ class Frames:
                 budget = int(budget * growth)
             else:
                 # No other string can gain more than was dropped, so that must fit in the gap.
-                known = weights.min() if len(weights) == k else floor
+                known = min(weights) if len(weights) == k else floor
                 gap = -math.expm1(min(rival - known, 0)) if known > -np.inf else 0
                 slack = math.log(gap + math.exp(tolerance))
                 is_settled, cut = _judged(cut, known, lost, slack)
-            best = (letters, ends, weights) if len(weights) or is_settled else best
+            best = (letters, ends, weights) if weights or is_settled else best
             if is_settled or (growth < 1.5 and budget != _FIRST_BUDGET) or budget > _LAST_BUDGET:
                 return self._rescored(row, *best, is_settled) if best else Best([], [], False)
 
     def _searched(
         self, trellis: Trellis, row: int, k: int, floor: float, cut: float, budget: int
-    ) -> tuple[Array, Array, Array, float, float]:
+    ) -> tuple[Array, Array, list[float], float, float]:
         logs = bool(cut < _LOG_SAFE)
         frames, space = self._weights(logs)[row, : self.lengths[row]], self._space(trellis, logs)
         cut, floor = map(float if logs else math.exp, (cut, floor))
-        (letters, ends, weights), *bounds = _kernels("prefix_search").best_strings(
+        (letters, ends, weights), *bounds = _kernels("text.prefix_search").best_strings(
             frames, logs, cut, budget, trellis, space, self.alphabet.spellings, k, floor
         )
-        found = _in_logs(np.append(bounds, weights), logs)
-        return letters, ends, found[2:], found[0], found[1]
+        lost, rival, *found = map(float if logs else _log, [*bounds, *weights.tolist()])
+        return letters, ends, found, lost, rival
 
-    def _rescored(self, row: int, letters: Array, ends: Array, least: Array, proven: bool) -> Best:
+    def _rescored(
+        self, row: int, letters: Array, ends: Array, least: list[float], proven: bool
+    ) -> Best:
         """The search is coarse, so the strings that it found are weighed again."""
-        if not len(least):
+        if not least:
             return Best([], [], proven)
         text = "".join([self.alphabet.characters[letter] for letter in letters.tolist()])
-        cuts = least + math.log(_FINE_TOLERANCE / (1 + len(letters) * self.lengths[row]))
-        in_logs, rows = bool(cuts.min() < _LOG_SAFE), np.full(len(least), row)
-        batch = self._weights(in_logs), self.lengths, np.arange(len(least)), in_logs
-        spelt = self.alphabet.spellings, letters, ends, rows
+        cut = min(least) + math.log(_FINE_TOLERANCE / (1 + len(letters) * self.lengths[row]))
+        logs, count = bool(cut < _LOG_SAFE), len(least)
+        batch = self._weights(logs), self.lengths, np.full(count, row), logs
+        cuts = np.full(count, cut if logs else math.exp(cut))
         found = _kernels().string_masses(
-            *batch, cuts if in_logs else np.exp(cuts), _LAST_BUDGET, *spelt
+            *batch, cuts, self.alphabet.spellings, letters, ends[:-1], ends[1:]
         )
-        logs = _in_logs(found[0], in_logs).tolist()
-        order = sorted(range(len(logs)), key=lambda at: -logs[at])
+        weights = list(map(float if logs else _log, found[0].tolist()))
+        order = sorted(range(count), key=lambda at: -weights[at])
         return Best(
-            [text[ends[at] : ends[at + 1]] for at in order], [logs[at] for at in order], proven
+            [text[ends[at] : ends[at + 1]] for at in order], [weights[at] for at in order], proven
         )
-
-    def _settled(
-        self, run: Callable[..., Array], rows: Array, cuts: Array, enough: Array, tolerance: Array
-    ) -> Array:
-        result, pending = np.empty(len(rows)), np.arange(len(rows))
-        budget = int(min(max(self.time_limit * _EDGES_A_SECOND, _FIRST_BUDGET), _LAST_BUDGET))
-        while len(pending):
-            # Plain probabilities go first, and logarithms take the rows that those leave.
-            logs = bool((cuts[pending] < _LOG_SAFE).all())
-            is_now = (cuts[pending] < _LOG_SAFE) == logs
-            now, cut = pending[is_now], cuts[pending[is_now]]
-            batch = self._weights(logs), self.lengths, rows[now], logs
-            result[now], lost = _in_logs(
-                run(logs, *batch, cut if logs else np.exp(cut), budget), logs
-            )
-            known, pending = np.maximum(result[now], enough[now]), pending[~is_now]
-            again = []
-            for at in np.flatnonzero(~((lost <= known + tolerance[now]) & (known > _LOG_SAFE))):
-                is_settled, cuts[now[at]] = _judged(
-                    cut[at], known[at], lost[at], tolerance[now[at]]
-                )
-                again += [] if is_settled else [now[at]]
-            pending = np.append(pending, again).astype(np.intp) if again else pending
-        return np.minimum(result, 0)
 
     def _space(self, trellis: Trellis, logs: bool) -> Any:
         """The trellis is kept with its workspace, so that its id stays its own."""
@@ -166,20 +146,34 @@ class Frames:
 
     @cached_property
     def _probs(self) -> Array:
-        with np.errstate(over="ignore"):
-            probs = np.exp(self._logits, dtype=np.float64, order="C")
-        sums = np.einsum("rtc->rt", probs)
-        # Finding each frame's top takes longer than all the rest, and is seldom needed.
-        if not ((sums > 1e-30) & (sums < 1e100)).all():
-            return np.exp(self._log_probs)
-        probs *= 1 / sums[..., None]
-        return probs
+        return np.asarray(_kernels("softmax").of_frames(self._logits, self.lengths))
 
     @cached_property
     def _log_probs(self) -> Array:
         top = self._logits.max(axis=2, keepdims=True)
         shifted = np.subtract(self._logits, top, dtype=np.float64, order="C")
         return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True)))
+
+
+def _settled(
+    run: Callable[[Array, bool, Array], Array], cuts: Array, enough: Array, tolerance: Array
+) -> Array:
+    """`run(which, logs, cuts)` gives some masses, and what it dropped from each."""
+    result, is_open = np.empty(len(cuts)), np.ones(len(cuts), dtype=bool)
+    while is_open.any():
+        # Plain probabilities go first, and logarithms take the rows that those leave.
+        logs = bool((cuts[is_open] < _LOG_SAFE).all())
+        now = np.flatnonzero(is_open & ((cuts < _LOG_SAFE) == logs))
+        found = run(now, logs, cuts[now] if logs else np.exp(cuts[now]))
+        with np.errstate(divide="ignore"):
+            result[now], lost = found if logs else np.log(found)
+        known = np.maximum(result[now], enough[now])
+        is_open[now] = ~((lost <= known + tolerance[now]) & (known > _LOG_SAFE))
+        for place in np.flatnonzero(is_open[now]):
+            at = now[place]
+            is_settled, cuts[at] = _judged(cuts[at], known[place], lost[place], tolerance[at])
+            is_open[at] = not is_settled
+    return np.minimum(result, 0)
 
 
 def _judged(cut: float, known: float, lost: float, tolerance: float) -> tuple[bool, float]:
@@ -195,11 +189,10 @@ def _judged(cut: float, known: float, lost: float, tolerance: float) -> tuple[bo
     return False, cut + 1.1 * min(known + tolerance - lost, 0) - 1
 
 
-def _in_logs(weights: Array, already: bool) -> Array:
-    with np.errstate(divide="ignore"):
-        return weights if already else np.asarray(np.log(weights))
+def _log(weight: float) -> float:
+    return math.log(weight) if weight else -np.inf
 
 
 @cache
-def _kernels(module: str = "kernels") -> Any:
-    return import_module(f"neurometa.knowledge.text.{module}")
+def _kernels(module: str = "text.kernels") -> Any:
+    return import_module(f"neurometa.knowledge.{module}")

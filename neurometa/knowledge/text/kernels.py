@@ -67,20 +67,16 @@ def string_masses(
     rows: Array,
     logs: bool,
     cuts: Array,
-    budget: int,
     spellings: Spellings,
     letters: Array,
-    ends: Array,
-    row_of: Array,
+    starts: Array,
+    stops: Array,
 ) -> Array:
-    """As `masses`, but `rows` number strings: `letters[ends[s]:ends[s + 1]]`, in `row_of[s]`."""
+    """As `masses`, where each of `rows` accepts one string: its `letters[start:stop]`."""
     found = np.empty((2, len(rows)))
-    for at, string in enumerate(rows):
-        trellis, row = _chain(letters[ends[string] : ends[string + 1]], spellings), row_of[string]
-        space = workspace(trellis, batch.shape[2], logs)
-        frames = batch[row, : lengths[row]]
-        mass, lost, _ = forward(frames, logs, cuts[at], budget, trellis, space, len(rows) < 0)
-        found[0, at], found[1, at] = mass, lost
+    for at, row in enumerate(rows):
+        pieces = _pieces(letters[starts[at] : stops[at]], spellings)
+        found[0, at], found[1, at] = _aligned(batch[row, : lengths[row]], logs, cuts[at], pieces)
     return found
 
 
@@ -256,30 +252,53 @@ def leave_each_out(weights: Array, classes: Array, count: int, logs: bool, other
 
 
 @inner
-def _chain(string: Array, spellings: Spellings) -> Trellis:
-    """The trellis of one string: a state for each position, and an edge for a piece that fits."""
-    letters, states = spellings.letters, len(string) + 1
-    size, edges = states * letters.shape[1], 0
-    first = np.zeros(states + 1, np.uint32)
-    edge_class, edge_node = np.zeros(size, np.uint32), np.zeros(size, np.uint32)
-    node_state, node_class = np.zeros(size, np.uint32), np.zeros(size, np.uint32)
-    for at in range(states):
-        node_state[at], letter = at, string[at] if at < len(string) else -1
-        # An unknown letter, like the end, is −1: an empty range.
+def _pieces(string: Array, spellings: Spellings) -> Array:
+    """By position and size: the class that spells so many letters up to there, or else 0."""
+    letters = spellings.letters
+    pieces = np.zeros((len(string) + 1, letters.shape[1]), np.int64)
+    for start, letter in enumerate(string):
+        # An unknown letter is −1: an empty range.
         for place in range(spellings.first[letter], spellings.first[letter + 1]):
-            piece, end = spellings.classes[place], at + 1
-            while end < len(string) and 0 <= letters[piece, end - at] == string[end]:
+            piece, end = spellings.classes[place], start + 1
+            while end < len(string) and 0 <= letters[piece, end - start] == string[end]:
                 end += 1
-            if letters[piece, end - at] < 0:
-                edge_class[edges], edge_node[edges] = piece, states + edges
-                node_state[states + edges], node_class[states + edges] = end, piece
-                edges += 1
-        first[at + 1] = edges
-    accepts = np.zeros(states, np.bool_)
-    accepts[-1] = True
-    return Trellis(
-        first, edge_class, edge_node, node_state, node_class, edge_class[:edges], accepts
-    )
+            if letters[piece, end - start] < 0:
+                pieces[end, end - start] = piece
+    return pieces
+
+
+@inner
+def _aligned(frames: Array, logs: bool, cut: float, pieces: Array) -> tuple[float, float]:
+    """The weight of one string, and that dropped. Only the positions `low` to `high` are live.
+
+    `weights` are laid out as `pieces`, by the last frame's class.
+    """
+    zero, (positions, sizes) = nothing(logs), pieces.shape
+    weights, totals = np.full((positions, sizes), zero), np.full(positions, zero)
+    weights[0, 0] = totals[0] = 0.0 if logs else 1.0
+    low, high, lost = 0, 0, zero
+    for t in range(len(frames)):
+        high = min(high + sizes - 1, positions - 1)
+        for end in range(high, low - 1, -1):
+            total = times(totals[end], frames[t, 0], logs)
+            weights[end, 0] = total
+            for size in range(1, sizes):
+                piece, weight, start = pieces[end, size], weights[end, size], end - size
+                if not piece:
+                    continue
+                for last in range(sizes if start >= low else 0):
+                    if pieces[start, last] != piece:
+                        weight = plus(weight, weights[start, last], logs)
+                weights[end, size] = times(weight, frames[t, piece], logs)
+                total = plus(total, weights[end, size], logs)
+            totals[end] = total
+        while low < high and totals[low] < cut:
+            lost, low = plus(lost, totals[low], logs), low + 1
+        while low < high and totals[high] < cut:
+            lost, totals[high] = plus(lost, totals[high], logs), zero
+            weights[high].fill(zero)
+            high -= 1
+    return totals[-1], lost
 
 
 @compiled

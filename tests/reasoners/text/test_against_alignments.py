@@ -142,3 +142,25 @@ def test_assessing_gives_the_posterior_of_the_reading(drawn):
     for logs, own, confidence in zip(every, outcome.text(), outcome.confidence, strict=True):
         ranked, _ = brute.ranking(logs, lambda s: 0 if RULES[rule](s) else -2)
         assert confidence == pytest.approx(np.exp({s: p for p, s in ranked}[own]))
+
+
+@pytest.mark.parametrize("rule", ["matches(text, '[01A]+')", "length(text) % 3 == 0"])
+def test_a_long_line_does_not_try_every_combination_of_its_doubts(rule):
+    """A certain 'A' ends each word, so the best lines follow from the best of each length."""
+    classes, rng = ["", "0", "1", "A"], np.random.default_rng(0)
+    words = np.full((60, 4, 4), -np.inf)
+    words[:, :3, :3], words[:, 3, 3] = rng.normal(size=(60, 3, 3)) * 3, 0
+    words[:, 0, 0] = -np.inf
+    best = {0: [(0.0, "")]}
+    for logs in (brute.log_probs(word, classes) for word in words):
+        lines = [(a + b, s + t) for top in best.values() for a, s in top for t, b in logs.items()]
+        lines.sort(reverse=True)
+        best = {rest: [x for x in lines if len(x[1]) % 3 == rest][:3] for rest in range(3)}
+    expected = best[0] if "length" in rule else lines[:3]
+
+    line = nm.Predictions.from_ctc({"text": words.reshape(1, -1, 4)}, classes=classes)
+    ranks = MostProbable(knowledge_of(only=rule), time_limit=60).k_best(line, 3)
+    assert [rank.text()[0] for rank in ranks] == [string for _, string in expected]
+    found = [np.log(rank.confidence[0]) + rank.log_valid_mass[0] for rank in ranks]
+    np.testing.assert_allclose(found, [weight for weight, _ in expected], atol=1e-6)
+    assert ranks[0].optimal[0]
