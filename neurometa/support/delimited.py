@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import TextIO, TypeAlias
 
@@ -26,6 +26,7 @@ PADDING = " \t\n\u00a0\u2007\u202f\u3000\u200b\ufeff\0"
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
 _QUOTED_OR_ODD_SPACE = re.compile("""("[^"\n]*"|'[^'\n]*')|\u00a0""")
+_QUOTED = re.compile('"((?:[^"]|"")+)"')
 _BLOCK_BYTES = 1 << 20
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
@@ -45,12 +46,15 @@ def read_table(
 
     `expected` column names, in lower case, help to find the header below a title.
     """
-    with (
-        decompressed(path) as plain,
-        Sheet.of(plain, lambda cells: sum(loose(cell) in expected for cell in cells)) as sheet,
-        sheet.body() as lines,
-    ):
-        records = list(sheet.rows(lines, sheet.header_line))
+    may_be_list = not expected and not {".csv", ".tsv"} & {*Path(str(path).lower()).suffixes}
+    with decompressed(path) as plain:
+        if may_be_list and kind_of(plain) == "text" and (words := _one_a_line(plain)):
+            return (words[0],), [(word,) for word in words[1:]]
+        with (
+            Sheet.of(plain, lambda cells: sum(loose(cell) in expected for cell in cells)) as sheet,
+            sheet.body() as lines,
+        ):
+            records = list(sheet.rows(lines, sheet.header_line))
     named = [column for column, name in enumerate(sheet.header) if name]
     header = tuple(composed(sheet.header[column]) for column in named)
     rows = [tuple(composed(cells[column]) for column in named) for _, cells in records]
@@ -159,6 +163,17 @@ class Sheet:
                 yield line, (cells + [""] * width)[:width]
         except csv.Error as error:
             raise FormatError(f"{self.path}: {error}") from None
+
+
+def _one_a_line(path: PathLike) -> list[str]:
+    """A plain list's entries, commas and all. There are none if most lines hold a separator."""
+    with opened_text(path) as file:
+        lines = list(filter(None, (line.strip(PADDING) for line in file)))
+    lines = list(dropwhile(lambda line: line.startswith("# "), lines))
+    if 2 * sum(not {*_SEPARATORS}.isdisjoint(line) for line in lines) > len(lines):
+        return []
+    quoted = ((line, _QUOTED.fullmatch(line)) for line in lines)
+    return [composed(cell[1].replace('""', '"') if cell else line) for line, cell in quoted]
 
 
 def _records(lines: Iterable[str], separator: str, lines_before: int) -> Iterator[Record]:

@@ -132,7 +132,9 @@ class _Characters(list[str]):
 def words_of(rows: Any, head: str = "") -> frozenset[str]:
     """The words of a list, or of a table with one column, whose header may be the first."""
     if isinstance(rows, Table):
-        is_word = len(rows.columns) == 1 and not is_title(rows.columns[0], head)
+        # pandas heads a column with 0, but among numbers that is one of them.
+        is_zero = rows.columns == ("0",) and any(is_number(str(row[0])) for row in rows.rows)
+        is_word = is_zero or (len(rows.columns) == 1 and not is_title(rows.columns[0], head))
         rows = [list(row) for row in (rows.columns,) * is_word + rows.rows]
     if not isinstance(rows, list) or not values.is_plain(rows):
         raise RuleError(f"expected a list of words, but got {values.describe(rows)}.")

@@ -6,6 +6,7 @@ import re
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import log_softmax
 
@@ -33,9 +34,10 @@ def under(rule, **sections):
     return MostProbable(nm.Knowledge(rules={"form": rule}, **sections))
 
 
-def obeyed(rule, strings):
+def obeyed(rule, strings, **tables):
     rows = nm.Predictions.from_candidates({"text": [[s] for s in strings]}, [[0.0]] * len(strings))
-    return (nm.cues.Violation(nm.Knowledge(rules={"form": rule})).score(rows) == 0).tolist()
+    knowledge = nm.Knowledge(rules={"form": rule}, tables=tables)
+    return (nm.cues.Violation(knowledge).score(rows) == 0).tolist()
 
 
 def test_a_given_head_chooses_the_pattern():
@@ -170,6 +172,28 @@ def test_a_word_list_has_one_word_a_line(tmp_path, lines):
     outcome = under("table(text, words)", tables={"words": path}).repair(rows)
     assert outcome.text()[0] == "CAT"
     assert outcome.text()[1] != "word"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["TOTAL:", "CASH:", "TAX"],
+        ['"A', "B", '5"'],
+        ["LEEDS", "YORK", "BATH", "PARIS, TX", "ROME, NY"],
+        [*map("W{}".format, range(60)), "1,000"],
+        ["0", "1", "2"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_no_line_of_a_word_list_is_lost(tmp_path, words):
+    (path := tmp_path / "words.txt").write_text("\n".join(words))
+    assert obeyed("text in words", [*words, "?"], words=path) == [True] * len(words) + [False]
+
+
+def test_a_word_list_as_pandas_saves_it(tmp_path):
+    words = ["CAT", "A, B", '5"']
+    pd.Series(words).to_csv(path := tmp_path / "words.txt", index=False)
+    assert obeyed("text in words", [*words, "0"], words=path) == [True, True, True, False]
 
 
 def test_a_list_of_numbers_needs_no_header(tmp_path):
