@@ -18,7 +18,8 @@ def require_rows_first(head: str, shape: tuple[int, ...], inputs: Any) -> None:
 def time_major(head: str, shape: tuple[int, ...]) -> InputError:
     return InputError(
         f"Head {head!r} has the shape {tuple(shape)} for {shape[1]} rows, so its rows are on the "
-        "second axis. Have the model return `output.transpose(0, 1)`."
+        "second axis. Have the model return `output.transpose(0, 1)`. For CTC frames, "
+        "`form='ctc'` with `time_major=True` takes them as they are."
     )
 
 

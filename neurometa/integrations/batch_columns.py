@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.scores.ctc_input import require_known_heads
 from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.integrations.axes import require_classes_last, require_rows_first
@@ -100,6 +101,7 @@ def predictions_of(layout: Layout, columns: Columns, options: Mapping[str, Any])
     if merged["scenes"] is not None and merged.get("order") is None:
         merged["order"] = columns.get(("order", None))
     lengths = merged.pop("lengths", None) if any(map(layout.is_text, scores)) else None  # type: ignore[typeddict-item]
+    require_known_heads({**layout.ctc, "lengths": lengths}, scores)
     outputs = {
         n: text_scores_of(layout, n, a, lengths)
         if layout.is_text(n)

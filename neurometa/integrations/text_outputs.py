@@ -1,6 +1,5 @@
 """A recogniser's output on a batch, as one entry a row, so that batches of any width join."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,13 @@ import numpy as np
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.candidates import Candidates
 from neurometa.core.scores.ctc import Ctc
-from neurometa.core.scores.ctc_input import checked_frames, checked_pieces, distinct, folded
+from neurometa.core.scores.ctc_input import (
+    checked_frames,
+    checked_pieces,
+    distinct,
+    folded,
+    stated_for,
+)
 from neurometa.errors import InputError
 from neurometa.integrations.axes import require_rows_first
 from neurometa.integrations.unpacking import Batch, Layout
@@ -37,8 +42,8 @@ def text_scores_of(layout: Layout, head: str, column: Array, lengths: Any) -> Sc
     """From such columns, joined. `lengths` are for all the rows."""
     if layout.form_of(head) == "candidates":
         return Candidates.of(Head(head), [row[0] for row in column], [row[1] for row in column])
-    lengths = lengths.get(head) if isinstance(lengths, Mapping) else lengths
-    return Ctc.of(Head(head), list(column), classes=distinct(_names(layout, head)), lengths=lengths)
+    pieces = distinct(_names(layout, head))
+    return Ctc.of(Head(head), list(column), classes=pieces, lengths=stated_for(head, lengths))
 
 
 def _names(layout: Layout, head: str) -> list[str]:
@@ -46,5 +51,4 @@ def _names(layout: Layout, head: str) -> list[str]:
 
 
 def _stated(layout: Layout, head: str, keyword: str) -> Any:
-    value = layout.ctc.get(keyword)
-    return value.get(head) if isinstance(value, Mapping) else value
+    return stated_for(head, layout.ctc.get(keyword))

@@ -302,7 +302,8 @@ def _strings(array: Array, what: str) -> Array:
         if not (isinstance(cell, str) or is_missing(cell)):
             raise InputError(
                 f"Expected one string for each row, but found {cell!r} in {what}, row "
-                f"{at * len(array) // array.size}. A number has lost its zeros: keep it as text."
+                f"{at * len(array) // array.size}. A number has lost its zeros: keep it as text. "
+                "If these are class numbers, as for a CTC loss, spell them out."
             )
     return array
 

@@ -68,6 +68,8 @@ def test_classes_with_one_name_are_one_class():
         ({"lengths": LENGTHS[:5]}, "time_major"),
         ({"frames": LOGITS[0]}, r"Expected shape \(rows, frames, classes\)"),
         ({"frames": LOGITS * [1, np.nan, 1, 1, 1]}, "a NaN .* row 0, frame 0"),
+        ({"lengths": {"txt": LENGTHS}}, "`lengths` names the unknown head 'txt'"),
+        ({"blank": {"txt": 1}}, "`blank` names the unknown head 'txt'"),
         ({"probs": True}, "do not sum to 1"),
     ],
 )
@@ -77,8 +79,9 @@ def test_bad_frames_are_refused(options, message):
 
 
 def test_probabilities_that_come_as_logits_are_noticed():
-    with pytest.warns(NeurometaWarning, match="probs=True"):
+    with pytest.warns(NeurometaWarning, match="probs=True") as caught:
         ctc(softmax(LOGITS, axis=2))
+    assert caught[0].filename == __file__
 
 
 def test_copies_of_a_candidate_add_up():

@@ -76,6 +76,30 @@ def test_fit_log_report_checkpoint_and_test(package, trainer_with, tmp_path):
     assert (tmp_path / "neurometa_test.html").exists()
 
 
+def test_a_recognisers_frames_are_read_as_stated(trainer_with):
+    class Recogniser(Model):
+        def forward(self, x):
+            return self.net(x).softmax(2).transpose(0, 1), torch.full((len(x),), x.shape[1] - 1)
+
+        def validation_step(self, batch):
+            self(batch[0])
+
+    # Each row's truth is "12", whose first digit may be read as "l". The last frame is padding.
+    frames = 9 * torch.eye(4)[[0, 3, 1, 3, 0]].repeat(200, 1, 1)
+    frames[:, 0, 2] = torch.linspace(0, 12, 200)
+    batches = [(frames[:100], ["12"] * 100), (frames[100:, [0, 1, 2, 4]], ["12"] * 100)]
+    knowledge = nm.Knowledge(rules={"digits": "matches(text, '[0-9]+')"})
+    template = nm.Corrector(reasoner=nm.reasoners.MostProbable(knowledge))
+    stated = {"classes": "12l_", "blank": 3, "probs": True, "time_major": True}
+    callback = CorrectorCallback(template, report=None, form="ctc", **stated)
+    loader = torch.utils.data.DataLoader(batches, None)
+    trainer_with(callback).validate(Recogniser(), loader, verbose=False)
+
+    rows = nm.Predictions.from_ctc({"text": frames[:, :4]}, classes=["1", "2", "l", ""])
+    assert callback.audit.comparison == nm.audit(rows, ["12"] * 200, template).comparison
+    assert (callback.audit.verdict, callback.audit.after) == ("helps", 1)
+
+
 def test_the_steps_own_outputs_are_used_with_no_second_pass(trainer_with):
     class Preparing(Model):
         def validation_step(self, batch):

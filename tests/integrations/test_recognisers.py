@@ -47,12 +47,18 @@ def test_batches_of_different_widths_are_folded_and_joined(function, options, ke
 
 
 def test_time_major_frames_must_be_stated():
-    with pytest.raises(InputError, match="second axis"):
+    with pytest.raises(InputError, match=r"second axis.*time_major=True"):
         nm.collect(
             Model(lambda x: x.transpose(0, 1)), BATCHES, form="ctc", classes=CLASSES, blank=0
         )
     with pytest.raises(InputError, match="form='ctc'"):
         nm.collect(Model(lambda x: x), BATCHES, blank=0)
+
+
+@pytest.mark.parametrize("keyword", [{"lengths": {"txt": [4] * 5}}, {"probs": {"txt": True}}])
+def test_a_keyword_for_an_unknown_head_is_refused(keyword):
+    with pytest.raises(InputError, match="names the unknown head 'txt'"):
+        nm.collect(Model(lambda x: x), BATCHES, form="ctc", classes=FOLDED, blank=0, **keyword)
 
 
 def test_a_model_may_return_candidates():

@@ -8,7 +8,13 @@ import numpy as np
 
 from neurometa.core.scores.base import Scores
 from neurometa.core.scores.candidates import sole_candidates
-from neurometa.core.scores.ctc_input import checked_frames, checked_pieces, folded
+from neurometa.core.scores.ctc_input import (
+    checked_frames,
+    checked_pieces,
+    folded,
+    require_known_heads,
+    stated_for,
+)
 from neurometa.core.scores.text import Mass, Reader, Text, interned
 from neurometa.errors import LimitError
 from neurometa.knowledge.heads import Head
@@ -66,14 +72,12 @@ class Ctc(Text):
         cls, data: Mapping[str, Any], probs: bool, time_major: bool, **stated: Any
     ) -> dict[str, Scores]:
         """`classes`, `blank` and `lengths` are each for all the heads, or a mapping from name."""
-
-        def own(name: str) -> dict[str, Any]:
-            return {k: v.get(name) if isinstance(v, Mapping) else v for k, v in stated.items()}
-
-        return {
-            name: cls.of(Head(name), frames, probs=probs, time_major=time_major, **own(name))
-            for name, frames in data.items()
-        }
+        require_known_heads(stated, data)
+        scores: dict[str, Scores] = {}
+        for name, frames in data.items():
+            own = {keyword: stated_for(name, value) for keyword, value in stated.items()}
+            scores[name] = cls.of(Head(name), frames, probs=probs, time_major=time_major, **own)
+        return scores
 
     @property
     def unlisted(self) -> Array:

@@ -1,17 +1,31 @@
 """Checking CTC frames as users bring them, and merging the classes that share a name."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from neurometa.core.scores.validation import float_copy
-from neurometa.errors import InputError, NeurometaWarning
+from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.support.arrays import Array, chunks, to_numpy
 
 # Wide enough for a softmax taken in bfloat16.
 _SUM_TOLERANCE = 0.02
+
+
+def stated_for(head: str, stated: Any) -> Any:
+    """A keyword's value is for all the heads, or a mapping from name."""
+    return stated.get(head) if isinstance(stated, Mapping) else stated
+
+
+def require_known_heads(keywords: Mapping[str, Any], heads: Collection[str]) -> None:
+    """`classes` may name other heads too, and is checked with those."""
+    for keyword, stated in keywords.items():
+        for name in stated if isinstance(stated, Mapping) and keyword != "classes" else ():
+            if name not in heads:
+                hint = suggest(name, heads)
+                raise InputError(f"`{keyword}` names the unknown head {name!r}. {hint}")
 
 
 def checked_pieces(head: str, classes: Any, blank: Any) -> list[str]:
