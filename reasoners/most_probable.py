@@ -29,6 +29,8 @@ from neurometa.support.jobs import run_jobs
 
 # Rows that share one incremental solver. Fixed, so that results do not depend on `n_jobs`.
 _SOLVER_ROWS = 128
+# Stands for an infinite time limit, since deadlines are added and subtracted.
+_LONGEST_SECONDS = 1e8
 _NO_SCORE = np.array([np.nan])
 
 
@@ -83,6 +85,8 @@ class MostProbable:
             raise InputError(
                 f"Unknown engine {self.engine!r}. {suggest(self.engine, get_args(Engine))}"
             )
+        if self.time_limit is None:
+            raise InputError("For no `time_limit`, pass `math.inf`.")
         if not (self.time_limit > 0 and 0 <= self.min_mass <= 1):
             raise InputError("`time_limit` must be above 0, and `min_mass` between 0 and 1.")
         if not isinstance(self.bound_work, int | np.integer) or self.bound_work < 0:
@@ -133,8 +137,8 @@ class MostProbable:
 
     def k_best(self, predictions: Predictions, k: int) -> list[Outcome]:
         """The k best labellings, as k outcomes. A row that has no more is `infeasible`."""
-        if k < 1:
-            raise InputError(f"k must be at least 1, not {k}.")
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k must be at least 1, and whole, not {k!r}.")
         for name in self.knowledge.scene_rules:
             raise InputError(
                 f"`k_best` ranks each row's labellings, and rule {name!r} ties rows together. "
@@ -187,7 +191,8 @@ class MostProbable:
 
     @property
     def _solver(self) -> Solver:
-        return Solver(self.engine, self.time_limit, self.min_mass, self.weights_, self.bound_work)
+        seconds = min(self.time_limit, _LONGEST_SECONDS)
+        return Solver(self.engine, seconds, self.min_mass, self.weights_, self.bound_work)
 
     def _whole_solver(self, predictions: Predictions) -> SceneSolver | TextSolver | None:
         """Text and scenes cut the rows into chunks of their own."""
@@ -259,6 +264,10 @@ def _masks(
     predictions: Predictions, bound: Predictions, suspect: Mapping[str, Any]
 ) -> dict[str, Array]:
     """A mask for every scored head. One that `suspect` leaves out is trusted."""
+    if not hasattr(suspect, "items"):
+        raise InputError(
+            f"`suspect` must be a mapping from the heads {list(bound.heads)} to masks."
+        )
     names = dict(zip(predictions.heads, bound.heads, strict=True)) | {
         name: name for name in bound.heads
     }

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from neurometa.errors import InputError
+
 Result = TypeVar("Result")
 
 _QUIET_SECONDS = 2.0
@@ -19,6 +21,8 @@ def run_jobs(
     """The results in order. With `n_jobs=None`, joblib's active configuration decides."""
     from tqdm import tqdm
 
+    if n_jobs == 0:
+        raise InputError("`n_jobs` cannot be 0. Pass 1 for no workers, or -1 for one on each core.")
     results = (work(*job) for job in jobs)
     # Importing joblib costs as much as 100,000 rows, and until then it can have no configuration.
     if n_jobs is not None or "joblib" in sys.modules:

@@ -107,7 +107,9 @@ class Batch:
         changes = np.zeros(totals.shape, dtype=int)
         proven, failure = np.ones(len(rows), dtype=bool), np.full(len(rows), INFEASIBLE)
         # Both lists fall, so the i-th of one with the j-th of the other is behind i·j − 1 pairs.
-        before, place = np.nonzero(np.outer(*[np.arange(1, k + 1)] * 2) <= k)
+        partners = k // np.arange(1, k + 1)
+        before = np.repeat(np.arange(k), partners)
+        place = np.arange(len(before)) - (np.cumsum(partners) - partners)[before]
         for slots, found in self._lists(k):
             columns = self.layout.offsets[slots] + found.codes.clip(0)
             steps = self.weights[rows[..., None], columns].sum(axis=2)

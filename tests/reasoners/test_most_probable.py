@@ -243,3 +243,25 @@ def test_a_soft_all_different_too_large_to_compile(weight, status):
     )
     outcome = repaired(knowledge, misread(knowledge.heads["d"], range(22), 3, 4), engine="search")
     assert (outcome.status[0], outcome.optimal[0]) == (status, True)
+
+
+@pytest.mark.parametrize("engine", ["search", "highs", "z3"])
+def test_the_time_limit_may_be_infinite(engine):
+    knowledge = nm.Knowledge(PAIR, {"total": "sum(d) == 8"})
+    predictions = nm.Predictions.from_probs(CLOSE_CALL, knowledge=knowledge)
+    reasoner = reasoners.MostProbable(knowledge, engine=engine, time_limit=np.inf)
+    assert reasoner.repair(predictions).labels["d"].tolist() == [[4, 4]]
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    knowledge = nm.Knowledge(PAIR, {"total": "sum(d) == 8"})
+    predictions = nm.Predictions.from_probs(CLOSE_CALL * 200, knowledge=knowledge)
+    reasoner = reasoners.MostProbable(knowledge, engine="search", n_jobs=0)
+    for call, message in [
+        (lambda: reasoners.MostProbable(knowledge, time_limit=None), "math.inf"),
+        (lambda: reasoner.k_best(predictions, 1.5), "k must be"),
+        (lambda: reasoner.repair(predictions, np.ones((200, 2), bool)), "`suspect` must be"),
+        (lambda: reasoner.repair(predictions), "`n_jobs` cannot"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
