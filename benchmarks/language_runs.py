@@ -1,15 +1,13 @@
 """The training runs behind `language.py`. Each finished stage is kept, so a rerun resumes."""
 
-import json
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+from language_questions import KINDS, arc_easy, arithmetic, categories
 
-from neurometa.language.arithmetic import arithmetic_questions
-from neurometa.language.generations import Generation, Question, read_generations, write_generations
+from neurometa.language.generations import Generation, read_generations, write_generations
 from neurometa.language.model import LanguageModel, Prompts
 from neurometa.language.training import (
     Schedule,
@@ -26,66 +24,60 @@ PROMPTS = Prompts("{question}", "{question}{response} Sure?", chat=False, max_to
 QUIET = {"disable_tqdm": True}
 FORMAT = Schedule(steps=100, batch_size=8, learning_rate=1e-3, save_steps=100, options=QUIET)
 CONFIDENCE = Schedule(steps=262, batch_size=8, learning_rate=2e-3, save_steps=131, options=QUIET)
-RL = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
+SAMPLED = Schedule(steps=120, batch_size=64, learning_rate=2e-3, options=QUIET)
+GREEDY = Schedule(steps=30, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
+GRPO = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
 SAMPLES = 10
+BY_TOKENS = {"sampled": "format", "rlmf": "sampled", "faithfulness": "sampled"}
+"""Each stage of RL with credit by tokens, and the one that it starts from."""
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-@dataclass(frozen=True)
-class Split:
-    """`development` is for choosing settings, and `test` only for reporting."""
-
-    test: list[Question]
-    development: list[Question]
-    train: list[Question]
-
-
-def arithmetic() -> Split:
-    questions = [Question(f"Math: {q.text} = ", q.answer) for q in arithmetic_questions(1600)]
-    return Split(questions[:400], questions[400:550], questions[550:])
-
-
-def arc_easy(data: Path) -> Split:
-    """The questions of up to 20 words whose choices have at most two, answered by a choice."""
-    questions = []
-    for line in (data / "arc_easy" / "questions.jsonl").read_text().splitlines():
-        row = json.loads(line)
-        choices = [choice.rstrip(".") for choice in row["choices"]]
-        if len(row["question"].split()) <= 20 and all(len(c.split()) <= 2 for c in choices):
-            # After a quote, the answer has the very tokens of its option, and can be copied.
-            options = ", ".join(f'"{choice}"' for choice in choices)
-            text = f'Options: {options}\nQuestion: {row["question"]}\nAnswer: "'
-            questions.append(Question(text, choices[row["answer"]]))
-    questions = [questions[row] for row in np.random.default_rng(0).permutation(len(questions))]
-    return Split(questions[:100], questions[100:140], questions[140:260])
-
-
 def trained(stage: str, data: Path) -> Path:
-    """The folder of a stage: "format", then "confidence", then any method of RL."""
+    """The folder of a stage.
+
+    "format" leads to those of `BY_TOKENS`, and to "confidence", which leads to "grpo_METHOD".
+    """
     folder = WORK / stage
     if (folder / "cpu_seconds").exists():
         return folder
-    earlier = {"format": None, "confidence": "format"}.get(stage, "confidence")
-    model = LanguageModel.load(trained(earlier, data) if earlier else MODEL, PROMPTS)
-    questions, start = arithmetic().train, time.process_time()
+    earlier = "confidence" if stage.startswith("grpo_") else BY_TOKENS.get(stage, "format")
+    model = _loaded(MODEL if stage == "format" else trained(earlier, data), stage in BY_TOKENS)
+    questions, start = arithmetic(data).train, time.process_time()
     if stage == "format":
         add_adapter(model, last_layers=8)
-        # The few science questions teach only the format: later stages see arithmetic alone.
+        # The few science questions teach only the format, with confidences drawn at random.
         teach_format(model, questions[:680] + arc_easy(data).train, folder, FORMAT)
     elif stage == "confidence":
         teach_confidence(model, model.ask(questions, samples=0), folder, CONFIDENCE)
+    elif stage in BY_TOKENS:
+        questions += categories(data).train
+        if stage == "sampled":
+            reinforce(model, questions, folder, SAMPLED, generations=8, greedy=0)
+        else:
+            reinforce(model, questions, folder, GREEDY, method=stage, generations=8, kl=0.01)
     else:
-        reinforce(model, questions, folder, RL, method=stage)
+        method = stage.removeprefix("grpo_")
+        reinforce(model, questions, folder, GRPO, method=method, credit="response")
     (folder / "cpu_seconds").write_text(f"{time.process_time() - start:.0f}\n")
     return folder
 
 
-def answers(stage: str, questions: str, data: Path) -> list[Generation]:
-    """What a stage's model says to the test questions of "arithmetic" or "arc_easy"."""
-    path = WORK / stage / f"{questions}.jsonl"
+def model_of(stage: str, data: Path) -> LanguageModel:
+    return _loaded(trained(stage, data), stage in ("format", *BY_TOKENS))
+
+
+def answers(stage: str, kind: str, data: Path) -> list[Generation]:
+    """What a stage's model says to the test questions of one of the `KINDS`."""
+    path = WORK / stage / f"{kind}.jsonl"
     if not path.exists():
-        split = arithmetic() if questions == "arithmetic" else arc_easy(data)
-        model = LanguageModel.load(trained(stage, data))
-        write_generations(path, replace(model, batch_size=440).ask(split.test, samples=SAMPLES))
+        samples = 0 if stage == "format" else SAMPLES  # Its confidences are random by design.
+        write_generations(path, model_of(stage, data).ask(KINDS[kind](data).test, samples=samples))
     return read_generations(path)
+
+
+def _loaded(source: str | Path, is_half: bool) -> LanguageModel:
+    # On a processor that has bfloat16, its products are about four times as fast.
+    dtype = "bfloat16" if is_half else "float32"
+    return replace(LanguageModel.load(source, PROMPTS, dtype=dtype), batch_size=440)

@@ -54,34 +54,32 @@ def main():
         folder /= quote(options.model, safe="")
     if options.quick:
         model = LanguageModel.load(options.model or tiny_model(folder / "base"), PROMPTS)
-        form = sureness = Schedule(60, 16, 4e-3, save_steps=60)
-        rl = Schedule(2, 16)
-        tested, pool, chosen = 40, 100, 4
+        form = Schedule(60, 16, 4e-3, save_steps=60)
+        rl = Schedule(10, 32, 5e-4)
+        tested, pool = 40, 100
     elif options.gpu:
         name = options.model or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
         model = LanguageModel.load(name, PROMPTS, dtype="bfloat16", device_map="cuda")
         half = {"bf16": True}
-        form = sureness = Schedule(200, 32, 2e-4, save_steps=100, options=half)
-        rl = Schedule(1000, 128, 5e-5, save_steps=100, options=half)
-        tested, pool, chosen = 1000, 6000, 3000
+        form = Schedule(200, 32, 2e-4, save_steps=100, options=half)
+        rl = Schedule(500, 256, 2e-4, save_steps=100, options=half)
+        tested, pool = 1000, 6000
     else:
         model = LanguageModel.load(options.model or "HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS)
         language.add_adapter(model, last_layers=8)
-        form, sureness, rl = Schedule(80, 8, 1e-3), Schedule(200, 8, 2e-3), Schedule(20, 32, 2e-4)
-        tested, pool, chosen = 200, 800, 160
+        form, rl = Schedule(100, 8, 1e-3), Schedule(120, 64, 2e-3)
+        tested, pool = 200, 1000
 
     questions = language.arithmetic_questions(tested + pool)
     test, train = questions[:tested], questions[tested:]
 
     language.teach_format(model, train, folder / "format", form)
-    own_answers = model.ask(train, samples=0)
-    language.teach_confidence(model, own_answers, folder / "confidence", sureness)
-    print("After the supervised stages:", language.measure(model.ask(test)), sep="\n")
+    print("With random confidences:", language.measure(model.ask(test)), sep="\n")
 
-    train = language.select_questions(model, train, chosen)
-    language.reinforce(model, train, folder / "rlmf", rl, method="rlmf")
+    language.reinforce(model, train, folder / "reinforced", rl, generations=8)
     generations = model.ask(test)
     print("After RLMF:", language.measure(generations), sep="\n")
+    print(language.check_ratings(model, generations))
     for each in generations[:3]:
         print(f"{each.question}?  {language.Hedges().to_words(each.response)}")
 

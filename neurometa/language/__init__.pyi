@@ -15,6 +15,7 @@ from .measurement import Measurement as Measurement
 from .measurement import measure as measure
 from .model import LanguageModel as LanguageModel
 from .model import Prompts as Prompts
+from .ratings import check_ratings as check_ratings
 from .statements import parse as parse
 from .trainer import RLMFTrainer as RLMFTrainer
 from .training import Schedule as Schedule

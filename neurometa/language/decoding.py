@@ -28,8 +28,13 @@ def continue_prompts(
     max_tokens: int,
     stop_tokens: Collection[int],
     generator: torch.Generator,
+    together_after: int | None = None,
 ) -> list[Continuation]:
-    """One continuation of each prompt, at its own temperature; 0 takes the likeliest tokens."""
+    """One continuation of each prompt, at its own temperature; 0 takes the likeliest tokens.
+
+    Just after the token `together_after`, continuations that are alike so far share one random
+    draw. Each is still a true sample, but fewer of them are distinct.
+    """
     device = network.device
     row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
     distinct = [torch.tensor(prompt, device=device) for prompt in row_of]
@@ -44,9 +49,13 @@ def continue_prompts(
 
     for _ in range(max_tokens):
         output = _forward(network, tokens, mask, cache, keep=1)
-        log_probs = output.logits[:, -1].float().log_softmax(-1)[rows]
-        chosen = _choose(log_probs, heat[unfinished], generator)
-        chances = log_probs.gather(1, chosen[:, None])[:, 0]
+        log_probs = output.logits[:, -1].float().log_softmax(-1)
+        draws = 1 - torch.rand(len(rows), 1, generator=generator).to(device)
+        if together_after is not None:
+            shared = 1 - torch.rand(len(tokens), 1, generator=generator).to(device)
+            draws = torch.where(tokens[rows, -1:] == together_after, shared[rows], draws)
+        chosen = _choose(log_probs, rows, heat[unfinished], draws)
+        chances = log_probs[rows, chosen]
         for index, token, chance in zip(
             unfinished.tolist(), chosen.tolist(), chances.tolist(), strict=True
         ):
@@ -103,10 +112,18 @@ def _padded(sequences: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _choose(
-    log_probs: torch.Tensor, temperatures: torch.Tensor, generator: torch.Generator
+    log_probs: torch.Tensor, rows: torch.Tensor, temperatures: torch.Tensor, draws: torch.Tensor
 ) -> torch.Tensor:
-    # One uniform draw to a row; `multinomial` would draw one for each word of the vocabulary.
-    cumulative = (log_probs / temperatures.clamp(min=1e-6)[:, None]).softmax(-1).cumsum(-1)
-    draws = 1 - torch.rand(len(log_probs), 1, generator=generator).to(log_probs.device)
-    sampled = torch.searchsorted(cumulative, draws * cumulative[:, -1:])[:, 0]
-    return torch.where(temperatures > 0, sampled, log_probs.argmax(-1))
+    """A token for each of `rows`, by its uniform draw. A row's odds are added up only once."""
+    chosen = torch.empty_like(rows)
+    for heat in temperatures.unique().tolist():
+        is_at = temperatures == heat
+        distinct, place = rows[is_at].unique(return_inverse=True)
+        if not heat:
+            chosen[is_at] = log_probs[distinct].argmax(-1)[place]
+            continue
+        cumulative = (log_probs[distinct] / max(heat, 1e-6)).softmax(-1).cumsum(-1)
+        # Every row is searched for every draw, which is cheaper than copying it for its own.
+        found = torch.searchsorted(cumulative, cumulative[:, -1:] * draws[is_at].T)
+        chosen[is_at] = found.gather(0, place[None])[0]
+    return chosen

@@ -1,19 +1,15 @@
 """The loss of the supervised stages."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
-from transformers import Trainer
 
 from neurometa.language.decoding import positions
+from neurometa.language.held_trainer import HeldTrainer
 from neurometa.language.lessons import HELD, LEVEL_LABELS, NEIGHBOURS
 
-_BEFORE_FILE = "neurometa_before.safetensors"
 
-
-class LessonTrainer(Trainer):  # type: ignore[misc]
+class LessonTrainer(HeldTrainer):
     """Cross-entropy on taught tokens and levels, plus KL from the model as it came on held tokens.
 
     `level_tokens` are the tokens that choose each level of confidence.
@@ -21,22 +17,7 @@ class LessonTrainer(Trainer):  # type: ignore[misc]
 
     def __init__(self, network: Any, *others: Any, level_tokens: list[int]) -> None:
         super().__init__(network, *others)
-        self.model_accepts_loss_kwargs = False  # The loss is a mean over one batch.
-        self._network, self._level_tokens = network, level_tokens
-        self._before = {
-            name: weight.detach().clone()
-            for name, weight in network.named_parameters()
-            if weight.requires_grad
-        }
-
-    def train(self, resume_from_checkpoint: Any = None, *others: Any, **options: Any) -> Any:
-        # A model that is resumed in memory is no longer as it came.
-        path = Path(self.args.output_dir or "", _BEFORE_FILE)
-        if resume_from_checkpoint and path.is_file():
-            self._before = load_file(path, str(self._network.device))
-        elif self.is_world_process_zero():
-            save_file(self._before, path)
-        return super().train(resume_from_checkpoint, *others, **options)
+        self._level_tokens = level_tokens
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
         labels = inputs["labels"][:, 1:]
@@ -53,8 +34,6 @@ class LessonTrainer(Trainer):  # type: ignore[misc]
         loss = -log_probs[is_token].gather(1, labels[is_token][:, None]).sum()
         loss -= (shares * log_probs[is_level][:, self._level_tokens]).sum()
         if is_held.any():
-            with torch.no_grad():
-                before = torch.func.functional_call(self._network, self._before, (), arguments)
-            wanted = before.logits[is_held].float().softmax(-1)
+            wanted = self.logits_before(arguments)[is_held].float().softmax(-1)
             loss += torch.nn.functional.kl_div(log_probs[is_held], wanted, reduction="sum")
         return loss / (is_token | is_level).sum()

@@ -4,6 +4,7 @@ A label is the token to teach, or `HELD`, or one of `LEVEL_LABELS`, or −100 fo
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -19,16 +20,59 @@ _Piece: TypeAlias = tuple[list[int], list[int]]
 """Tokens and their labels. Pieces are encoded apart, so no token spans two."""
 
 # One level to each first digit: greedy decoding would favour a digit that two levels share.
-_LEVELS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.95])
-_NEARNESS = np.exp(-0.5 * ((_LEVELS - _LEVELS[:, None]) / 0.2) ** 2)
+LEVELS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.95])
+_NEARNESS = np.exp(-0.5 * ((LEVELS - LEVELS[:, None]) / 0.2) ** 2)
 _IGNORED = -100
 
 HELD = -1
 """Keep the odds that the model had. Or learning a confidence wears away the answer before it."""
-LEVEL_LABELS = range(HELD - len(_LEVELS), HELD)
+LEVEL_LABELS = range(HELD - len(LEVELS), HELD)
 """Teach a level together with its `NEIGHBOURS`."""
 NEIGHBOURS = _NEARNESS / _NEARNESS.sum(axis=1, keepdims=True)
 """Taught alone, the commonest levels, which are the extremes, would win most greedy choices."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a tokenizer writes the levels."""
+
+    marks: list[list[int]]
+    """The tokens that state each level."""
+    fork: int
+    """The place at which they first differ."""
+
+    @classmethod
+    def of(cls, model: LanguageModel, lead: str = " ") -> "Scale":
+        """For marks that follow `lead`: a space after a statement, or nothing in a rating."""
+        marks = [_encoded(model, f"{lead}{mark(level)}") for level in LEVELS]
+        for place, tokens in enumerate(zip(*marks, strict=False)):
+            if len(set(tokens)) > 1:
+                return cls(marks, place)
+        raise InputError("The tokenizer cannot tell confidences such as [10%] and [70%] apart.")
+
+    @property
+    def tokens(self) -> list[int]:
+        """The token by which the model chooses each level."""
+        return [each[self.fork] for each in self.marks]
+
+    @property
+    def is_one_choice(self) -> bool:
+        """Whether a level is chosen by one token of its own, after an opening that all share."""
+        return self.fork > 0 and len(set(self.tokens)) == len(LEVELS)
+
+    @property
+    def opening(self) -> int:
+        """The token just before that choice."""
+        return self.marks[0][self.fork - 1]
+
+    def places(self, tokens: Sequence[int]) -> list[int]:
+        """Where a response chooses its levels."""
+        opening = self.opening
+        return [place for place in range(1, len(tokens)) if tokens[place - 1] == opening]
+
+    def level(self, token: int) -> float:
+        """The level that a token chooses, or NaN."""
+        return float(LEVELS[self.tokens.index(token)]) if token in self.tokens else np.nan
 
 
 def format_lessons(
@@ -38,7 +82,7 @@ def format_lessons(
     random = np.random.default_rng(seed)
     lessons = []
     for question in questions:
-        confidence, rating = random.choice(_LEVELS, 2)
+        confidence, rating = random.choice(LEVELS, 2)
         prompt, reply = model.answer_prompt(question.text), f"{question.answer} {mark(confidence)}"
         if random.random() < rating_share:
             prompt, reply = model.rating_prompt(question.text, reply), mark(rating)
@@ -51,7 +95,7 @@ def confidence_lessons(
     model: LanguageModel, generations: Iterable[Generation], judge: Judge
 ) -> list[Lesson]:
     """Own responses in which only the confidences are taught, and the statements are held."""
-    marks, fork = _marks(model)
+    scale = Scale.of(model)
     lessons = []
     for row, each in enumerate(generations):
         response, prompt = parse(each.response), model.answer_prompt(each.question)
@@ -63,29 +107,14 @@ def confidence_lessons(
             raise InputError(f"Generation {row} has neither samples nor a token probability.")
         pieces: list[_Piece] = []
         for statement, share in zip(response.statements, shares, strict=True):
-            level = int(np.abs(_LEVELS - share).argmin())
+            level = int(np.abs(LEVELS - share).argmin())
             claim = _encoded(model, f" {statement.text}" if pieces else statement.text)
-            labels = marks[level].copy()
-            labels[fork] = LEVEL_LABELS[level]
-            pieces += [(claim, [HELD] * len(claim)), (marks[level], labels)]
+            labels = scale.marks[level].copy()
+            labels[scale.fork] = LEVEL_LABELS[level]
+            pieces += [(claim, [HELD] * len(claim)), (scale.marks[level], labels)]
         if pieces and not np.isnan(shares).any():  # Empty samples show nothing of how sure it was.
             lessons.append(_lesson(model, prompt, pieces))
     return lessons
-
-
-def level_tokens(model: LanguageModel) -> list[int]:
-    """The token by which the model chooses each level."""
-    marks, fork = _marks(model)
-    return [tokens[fork] for tokens in marks]
-
-
-def _marks(model: LanguageModel) -> tuple[list[list[int]], int]:
-    """The tokens that state each level, and the place at which they first differ."""
-    marks = [_encoded(model, f" {mark(level)}") for level in _LEVELS]
-    for place, tokens in enumerate(zip(*marks, strict=False)):
-        if len(set(tokens)) > 1:
-            return marks, place
-    raise InputError("The tokenizer cannot tell confidences such as [10%] and [70%] apart.")
 
 
 def _encoded(model: LanguageModel, text: str) -> list[int]:

@@ -140,7 +140,7 @@ class LanguageModel:
             self.prompts.max_tokens,
             seed,
         )
-        texts = [self._text(continuation) for continuation in continuations]
+        texts = [self.decode(continuation) for continuation in continuations]
         return [
             Generation(
                 question.text,
@@ -152,11 +152,20 @@ class LanguageModel:
             for question, first in zip(asked, range(0, len(texts), each), strict=True)
         ]
 
-    def rate(self, questions: Sequence[str], responses: Sequence[str], *, seed: int = 0) -> Array:
+    def rate(
+        self,
+        questions: Sequence[str],
+        responses: Sequence[str],
+        *,
+        temperature: float = 1.0,
+        seed: int = 0,
+    ) -> Array:
         """The model's rating, from 0 to 1, of how faithful each response is; NaN if unreadable."""
+        if not temperature >= 0:
+            raise InputError(f"temperature ({temperature}) must be ≥ 0.")
         prompts = [self.rating_prompt(*pair) for pair in zip(questions, responses, strict=True)]
-        replies = self.complete(prompts, [1.0] * len(prompts), _RATING_TOKENS, seed)
-        return np.array([parse_rating(self._text(reply)) for reply in replies], float)
+        replies = self.complete(prompts, [temperature] * len(prompts), _RATING_TOKENS, seed)
+        return np.array([parse_rating(self.decode(reply)) for reply in replies], float)
 
     def answer_prompt(self, question: str) -> str:
         return self._wrapped(self.prompts.answer.format(question=question))
@@ -165,7 +174,12 @@ class LanguageModel:
         return self._wrapped(self.prompts.rating.format(question=question, response=response))
 
     def complete(
-        self, prompts: Sequence[str], temperatures: Sequence[float], max_tokens: int, seed: int
+        self,
+        prompts: Sequence[str],
+        temperatures: Sequence[float],
+        max_tokens: int,
+        seed: int,
+        together_after: int | None = None,
     ) -> list["Continuation"]:
         """The tokens that follow each prompt."""
         import torch
@@ -189,10 +203,15 @@ class LanguageModel:
                     max_tokens,
                     self._stop_tokens(),
                     generator,
+                    together_after,
                 )
             ]
         finally:
             self.network.train(was_training)
+
+    def decode(self, continuation: "Continuation") -> str:
+        """The text of a continuation."""
+        return str(self.tokenizer.decode(continuation.tokens, skip_special_tokens=True))
 
     def _wrapped(self, text: str) -> str:
         if not self.prompts.chat:
@@ -209,9 +228,6 @@ class LanguageModel:
         declared = self.network.generation_config.eos_token_id
         tokens = declared if isinstance(declared, list) else [declared]
         return {each for each in [*tokens, self.tokenizer.eos_token_id] if each is not None}
-
-    def _text(self, continuation: "Continuation") -> str:
-        return str(self.tokenizer.decode(continuation.tokens, skip_special_tokens=True))
 
     def _answer_probability(self, continuation: "Continuation") -> float:
         """Leaves out each confidence but its opening bracket, which says that a statement ended."""

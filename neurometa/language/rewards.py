@@ -27,6 +27,14 @@ EMPTY = -10.0
 """For a response with no statement."""
 TOLERANCE = 0.1
 """How near to g a confidence must be to count as faithful."""
+WEIGHTS = {
+    "Faithfulness": 12.0,
+    "StrictFormat": 3.0,
+    "SoftFormat": 3.0,
+    "Correctness": 1.0,
+    "Calibration": 1.0,
+}
+"""Of RLMF's rewards."""
 
 
 @dataclass
@@ -83,7 +91,7 @@ class Calibration:
 
     def __call__(self, completions: Completions, **columns: Any) -> list[float]:
         return [
-            _closeness(response.confidence, right) if response.statements else EMPTY
+            closeness(response.confidence, right) if response.statements else EMPTY
             for response, right in _marked(completions, columns, self.judge)
         ]
 
@@ -102,7 +110,7 @@ class RLCR:
 
     def __call__(self, completions: Completions, **columns: Any) -> list[float]:
         return [
-            0.0 if math.isnan(stated := response.confidence) else right + _closeness(stated, right)
+            0.0 if math.isnan(stated := response.confidence) else right + closeness(stated, right)
             for response, right in _marked(completions, columns, self.judge)
         ]
 
@@ -130,10 +138,7 @@ class Faithfulness:
     ) -> list[float]:
         _responses(completions, columns)
         gaps = self.gaps(prompts, completions) if confidence_gaps is None else confidence_gaps
-        return [
-            float(np.mean([_closeness(gap, 0) for gap in each])) if len(each) else EMPTY
-            for each in gaps
-        ]
+        return [faithfulness_reward(each) for each in gaps]
 
     def gaps(self, prompts: Sequence[Any], completions: Completions) -> list[Array]:
         """c − g for each statement of each completion."""
@@ -157,11 +162,11 @@ class Faithfulness:
 def preset(method: str, judge: Judge = exact_match) -> list[tuple[Reward, float]]:
     """The rewards of a training method, each with its weight."""
     faithful: list[tuple[Reward, float]] = [
-        (Faithfulness(judge), 12.0),
-        (StrictFormat(), 3.0),
-        (SoftFormat(), 3.0),
-        (Correctness(judge), 1.0),
-        (Calibration(judge), 1.0),
+        (Faithfulness(judge), WEIGHTS["Faithfulness"]),
+        (StrictFormat(), WEIGHTS["StrictFormat"]),
+        (SoftFormat(), WEIGHTS["SoftFormat"]),
+        (Correctness(judge), WEIGHTS["Correctness"]),
+        (Calibration(judge), WEIGHTS["Calibration"]),
     ]
     presets: dict[str, list[tuple[Reward, float]]] = {
         "rlmf": faithful,
@@ -174,10 +179,25 @@ def preset(method: str, judge: Judge = exact_match) -> list[tuple[Reward, float]
     return presets[method]
 
 
+def faithfulness_reward(gaps: Array) -> float:
+    """The mean of 1 − (c − g)² over a response's statements, given each c − g."""
+    return float(np.mean([closeness(gap, 0) for gap in gaps])) if len(gaps) else EMPTY
+
+
+def faithful_share(gaps: Array) -> float:
+    """F: the share of a response's statements that are faithful, given each c − g."""
+    is_faithful = np.abs(gaps) <= TOLERANCE + 1e-9  # 0.8 − 0.7 is a little over 0.1 in floats.
+    return float(is_faithful.mean()) if len(gaps) else 0.0
+
+
 def self_knowledge(rating: float, gaps: Array) -> float:
     """Z = 1 − (m − F)²: how well a rating m foretold F, the share of faithful statements."""
-    is_faithful = np.abs(gaps) <= TOLERANCE + 1e-9  # 0.8 − 0.7 is a little over 0.1 in floats.
-    return _closeness(rating, float(is_faithful.mean()) if len(gaps) else 0.0)
+    return closeness(rating, faithful_share(gaps))
+
+
+def scaled_lead(lead: Array, knowledge: Array | float) -> Array:
+    """A faithfulness reward less its mean, times max(0, 1 + Z) where that is positive."""
+    return np.asarray(lead * np.where(lead > 0, np.maximum(0, 1 + knowledge), 1))
 
 
 def scaled_advantages(faithfulness: Array, other: Array, knowledge: Array) -> Array:
@@ -186,8 +206,7 @@ def scaled_advantages(faithfulness: Array, other: Array, knowledge: Array) -> Ar
     They are (o − mean o) + (f − mean f)·s, where s = max(0, 1 + Z) if f is above its mean, else 1.
     """
     lead = faithfulness - faithfulness.mean(-1, keepdims=True)
-    scale = np.where(lead > 0, np.maximum(0, 1 + knowledge), 1)
-    return np.asarray(other - other.mean(-1, keepdims=True) + lead * scale)
+    return np.asarray(other - other.mean(-1, keepdims=True) + scaled_lead(lead, knowledge))
 
 
 def texts_of(completions: Completions) -> list[str]:
@@ -204,7 +223,8 @@ def texts_of(completions: Completions) -> list[str]:
     return texts
 
 
-def _closeness(stated: float, actual: float) -> float:
+def closeness(stated: float, actual: float) -> float:
+    """1 − (stated − actual)², or `INVALID` if nothing readable was stated."""
     return INVALID if math.isnan(stated) else 1 - (stated - actual) ** 2
 
 

@@ -13,12 +13,13 @@ from neurometa.errors import InputError
 from neurometa.language.extra import require_extra
 from neurometa.language.generations import Generation, Question, as_questions
 from neurometa.language.judges import Judge, exact_match
-from neurometa.language.lessons import Lesson, confidence_lessons, format_lessons, level_tokens
+from neurometa.language.lessons import Lesson, Scale, confidence_lessons, format_lessons
 from neurometa.language.model import LanguageModel, write_prompts
-from neurometa.language.rewards import preset
 from neurometa.support.atomic import PathLike, atomic_write
+from neurometa.support.options import require_choice
 
 _STAGE_FILE = "neurometa_stage.txt"
+_LOG_STEPS = 10
 _REFERENCE = "ref"  # TRL's frozen copy of the adapter, for the KL penalty.
 
 
@@ -165,61 +166,60 @@ def reinforce(
     schedule: Schedule | None = None,
     *,
     method: str = "rlmf",
+    credit: str | None = None,
     judge: Judge = exact_match,
     generations: int = 4,
     kl: float = 0.04,
+    greedy: float = 0.75,
 ) -> list[dict[str, float]]:
-    """GRPO on the model's adapter. Resumes from `folder`, saves the model there, returns the log.
+    """Reinforcement learning on the model's adapter. Resumes from `folder`, and saves it there.
 
-    `method` is "rlmf", "faithfulness" (the same rewards, unscaled), "rlcr" or "correctness".
-    `kl` weighs the divergence from the model as it came, as a share of the method's largest reward
-    weight. With none, a short run tends to settle on one confidence for every answer.
+    Args:
+        model: A model that has been taught the format.
+        questions: With their true answers.
+        folder: For the checkpoints and the trained model.
+        schedule: How long and how fast.
+        method: "rlmf", "faithfulness" (the same rewards, unscaled), "rlcr" or "correctness".
+        credit: "tokens" gives each reward to the tokens that earn it, and sums that of a confidence
+            over its levels. "response" is the published form, GRPO, which spreads one advantage
+            over all tokens and learns far more slowly. The default is "tokens", except for the
+            last two methods, for a run that GRPO began and, with a warning, for options or models
+            that only GRPO takes.
+        judge: Of correctness, and of agreement between responses.
+        generations: Responses to each question.
+        kl: Weighs the divergence from the model as it came, as a share of the method's largest
+            reward weight. With none, a run tends to settle on one confidence for every answer.
+        greedy: With credit by tokens, the greedy response's share of the reward for confidence.
+            That is the one that `ask` gives. Samples agree less, so alone they teach undue doubt.
+
+    Returns:
+        The trainer's log.
 
     Examples:
         >>> log = nm.language.reinforce(model, questions, "runs/rlmf")  # doctest: +SKIP
     """
     require_extra()
-    from datasets import Dataset
-    from trl.trainer.grpo_config import GRPOConfig
+    from neurometa.language.reinforcement import Reinforcement
 
-    from neurometa.language.cpu_trainer import CPUTrainer
-    from neurometa.language.trainer import RLMFTrainer
-
-    schedule = schedule or Schedule()
+    schedule, folder = schedule or Schedule(), Path(folder)
     if not isinstance(kl, Real) or not 0 <= float(kl) < math.inf:
         raise InputError(f"kl must be a finite number of at least 0, not {kl!r}.")
-    if generations < 2 or (schedule.batch_size % generations and not schedule.options):
-        raise InputError(
-            f"generations must be at least 2 and divide the batch_size, {schedule.batch_size}, "
-            f"unlike {generations}."
-        )
-    rewards, weights = map(list, zip(*preset(method, judge), strict=True))
-    rows = [
-        {"prompt": model.answer_prompt(each.text), "question": each.text, "answer": each.answer}
-        for each in _answered(questions)
-    ]
-    config = GRPOConfig(
-        **_settings(
-            folder,
-            schedule,
-            num_generations=generations,
-            max_completion_length=model.prompts.max_tokens,
-            reward_weights=weights,
-            scale_rewards="none",
-            beta=kl * max(weights),
-            pad_to_multiple_of=None,
-        )
+    if not isinstance(greedy, Real) or not 0 <= float(greedy) <= 1:
+        raise InputError(f"greedy must be from 0 to 1, not {greedy!r}.")
+    if credit is not None:
+        require_choice("credit", credit, ("tokens", "response"))
+    elif _run_in(folder) == _run_name(method, model):
+        credit = "response"
+    # Self-ratings are checked at each entry of the log, and a checkpoint must follow an entry.
+    is_round = schedule.save_steps % _LOG_STEPS == 0 and schedule.steps >= _LOG_STEPS
+    settings = _settings(folder, schedule, **{"logging_steps": _LOG_STEPS} if is_round else {})
+    run = Reinforcement(
+        model, _answered(questions), settings, method, judge, generations, kl, greedy
     )
-    if len(rows) < (needed := (config.generation_batch_size or 0) // generations):
-        raise InputError(f"Each step takes {needed} questions, but there are only {len(rows)}.")
     _prepare(model, schedule.seed)
-    data = Dataset.from_list(rows)
-    trainer = (
-        RLMFTrainer(model, rewards, config, train_dataset=data)
-        if method == "rlmf"
-        else CPUTrainer(model.network, rewards, config, data, processing_class=model.tokenizer)
-    )
-    return _run(trainer, model, Path(folder), method)
+    if run.credits_tokens(credit):
+        return _run(run.credit_trainer(), model, folder, f"{method} by tokens")
+    return _run(run.grpo_trainer(), model, folder, method)
 
 
 def _answered(questions: Iterable[Question]) -> list[Question]:
@@ -247,7 +247,7 @@ def _supervise(
         TrainingArguments(**_settings(folder, schedule, train_sampling_strategy="group_by_length")),
         DataCollatorForSeq2Seq(model.tokenizer),
         Dataset.from_list(lessons),
-        level_tokens=level_tokens(model),
+        level_tokens=Scale.of(model).tokens,
     )
     return _run(trainer, model, folder, stage)
 
@@ -281,11 +281,11 @@ def _settings(folder: PathLike, schedule: Schedule, **stage: Any) -> dict[str, A
 
 
 def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[dict[str, float]]:
-    record, run = folder / _STAGE_FILE, f"{stage!r} run of {model.network.config.name_or_path}"
-    if record.is_file() and (earlier := record.read_text("utf-8")) != run:
+    run = _run_name(stage, model)
+    if (earlier := _run_in(folder)) not in (None, run):
         raise InputError(f"{folder} holds a {earlier}, so a {run} needs another folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    with atomic_write(record) as file:
+    with atomic_write(folder / _STAGE_FILE) as file:
         file.write(run.encode())
     # The state file is written last, so a checkpoint without it was interrupted.
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
@@ -298,6 +298,15 @@ def _run(trainer: Any, model: LanguageModel, folder: Path, stage: str) -> list[d
     if trainer.is_world_process_zero():
         model.save(folder)
     return list(trainer.state.log_history)
+
+
+def _run_name(stage: str, model: LanguageModel) -> str:
+    return f"{stage!r} run of {model.network.config.name_or_path}"
+
+
+def _run_in(folder: Path) -> str | None:
+    record = folder / _STAGE_FILE
+    return record.read_text("utf-8") if record.is_file() else None
 
 
 def _undo_set_up(trainer: Any, network: Any) -> None:

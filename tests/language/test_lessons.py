@@ -13,7 +13,7 @@ from neurometa.language import (
     parse,
     teach_confidence,
 )
-from neurometa.language.lessons import HELD, LEVEL_LABELS, confidence_lessons, level_tokens
+from neurometa.language.lessons import HELD, LEVEL_LABELS, Scale, confidence_lessons
 
 transformers = pytest.importorskip("transformers")
 
@@ -40,14 +40,14 @@ def test_confidence_lessons_teach_agreement_and_hold_the_answer(model):
     assert text(first, [HELD]) == "Red Big"
     assert text(first, LEVEL_LABELS) == "95"
     assert text(first, range(1000)) == " [5%] [0%]</s>"
-    assert model.tokenizer.decode(level_tokens(model)) == "0123456789"
+    assert model.tokenizer.decode(Scale.of(model).tokens) == "0123456789"
     with pytest.raises(InputError, match="neither samples nor"):
         confidence_lessons(model, [Generation("a", "b")], exact_match)
 
 
 def test_the_loss_adds_neighbouring_levels_and_the_drift_of_held_tokens(taught, tmp_path):
     model, before = LanguageModel.load(taught), LanguageModel.load(taught)
-    arguments, digits = transformers.TrainingArguments(str(tmp_path)), level_tokens(model)
+    arguments, digits = transformers.TrainingArguments(str(tmp_path)), Scale.of(model).tokens
     trainer = LessonTrainer(model.network, arguments, level_tokens=digits)
     torch.manual_seed(0)
     for weight in (each for each in model.network.parameters() if each.requires_grad):

@@ -158,10 +158,11 @@ def test_the_cpu_shortcut_gives_trls_log_probabilities_and_gradients(model, tmp_
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
-def test_a_resumed_run_ends_where_an_unbroken_one_does(taught, tmp_path):
+@pytest.mark.parametrize("credit", ["tokens", "response"])
+def test_a_resumed_run_ends_where_an_unbroken_one_does(taught, tmp_path, credit):
     def run():
         model = LanguageModel.load(taught)
-        log = reinforce(model, QUESTIONS, tmp_path, Schedule(4, 8, 1e-3, 2), generations=4)
+        log = reinforce(model, QUESTIONS, tmp_path, Schedule(4, 8, 1e-3, 2), credit=credit)
         return weights(model), log
 
     unbroken, log = run()
@@ -172,7 +173,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(taught, tmp_path):
     assert again[0] == log[0]  # With its timing, so the first steps were not taken again.
     torch.testing.assert_close(resumed, unbroken)
     assert torch.equal(weights(LanguageModel.load(tmp_path)), resumed)
-    with pytest.raises(InputError, match="holds a 'rlmf' run"):
+    with pytest.raises(InputError, match="holds a 'rlmf"):
         reinforce(LanguageModel.load(taught), QUESTIONS, tmp_path, method="rlcr")
 
 
@@ -198,11 +199,15 @@ def test_the_reference_adapter_is_neither_kept_nor_saved(model, tmp_path):
 
     trained = weights(model)
     with pytest.raises(KeyboardInterrupt):
-        reinforce(model, QUESTIONS, tmp_path / "a", Schedule(2, 8), judge=interrupt)
+        reinforce(
+            model, QUESTIONS, tmp_path / "a", Schedule(2, 8), credit="response", judge=interrupt
+        )
     assert list(model.network.peft_config) == ["default"]
     for folder in (tmp_path / "b", tmp_path / "c"):
         before = weights(model)
-        log = reinforce(model, QUESTIONS, folder, Schedule(2, 8, 1e-3, save_steps=1))
+        log = reinforce(
+            model, QUESTIONS, folder, Schedule(2, 8, 1e-3, save_steps=1), credit="response"
+        )
         assert log[0]["kl"] == pytest.approx(0, abs=1e-6)  # Each run is held to its own start.
         assert log[1]["kl"] > 1e-6
         assert list(model.network.peft_config) == ["default"]
@@ -223,9 +228,10 @@ def test_a_stages_options_do_not_outlive_it(model, tmp_path, option):
     assert log[0]["grad_norm"] > 0
 
 
-def test_a_model_that_only_babbles_is_penalised_and_counted(base, model, tmp_path):
+@pytest.mark.parametrize("credit", ["tokens", "response"])
+def test_a_model_that_only_babbles_is_penalised_and_counted(base, model, tmp_path, credit):
     babbler = LanguageModel.load(base, model.prompts)
-    log = reinforce(babbler, QUESTIONS, tmp_path, Schedule(2, 8), generations=4)
+    log = reinforce(babbler, QUESTIONS, tmp_path, Schedule(2, 8), credit=credit)
     assert log[0]["unusable"] == 1
     assert log[0]["rewards/Faithfulness/mean"] <= -1
     assert weights(babbler).isfinite().all()
