@@ -25,7 +25,7 @@ QUIET = {"disable_tqdm": True}
 FORMAT = Schedule(steps=100, batch_size=8, learning_rate=1e-3, save_steps=100, options=QUIET)
 CONFIDENCE = Schedule(steps=262, batch_size=8, learning_rate=2e-3, save_steps=131, options=QUIET)
 SAMPLED = Schedule(steps=120, batch_size=64, learning_rate=2e-3, options=QUIET)
-GREEDY = Schedule(steps=30, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
+GREEDY = Schedule(steps=80, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
 GRPO = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
 SAMPLES = 10
 BY_TOKENS = {"sampled": "format", "rlmf": "sampled", "faithfulness": "sampled"}
@@ -43,7 +43,7 @@ def trained(stage: str, data: Path) -> Path:
     if (folder / "cpu_seconds").exists():
         return folder
     earlier = "confidence" if stage.startswith("grpo_") else BY_TOKENS.get(stage, "format")
-    model = _loaded(MODEL if stage == "format" else trained(earlier, data), stage in BY_TOKENS)
+    model = _loaded(MODEL if stage == "format" else trained(earlier, data))
     questions, start = arithmetic(data).train, time.process_time()
     if stage == "format":
         add_adapter(model, last_layers=8)
@@ -65,7 +65,7 @@ def trained(stage: str, data: Path) -> Path:
 
 
 def model_of(stage: str, data: Path) -> LanguageModel:
-    return _loaded(trained(stage, data), stage in ("format", *BY_TOKENS))
+    return _loaded(trained(stage, data))
 
 
 def answers(stage: str, kind: str, data: Path) -> list[Generation]:
@@ -77,7 +77,5 @@ def answers(stage: str, kind: str, data: Path) -> list[Generation]:
     return read_generations(path)
 
 
-def _loaded(source: str | Path, is_half: bool) -> LanguageModel:
-    # On a processor that has bfloat16, its products are about four times as fast.
-    dtype = "bfloat16" if is_half else "float32"
-    return replace(LanguageModel.load(source, PROMPTS, dtype=dtype), batch_size=440)
+def _loaded(source: str | Path) -> LanguageModel:
+    return replace(LanguageModel.load(source, PROMPTS), batch_size=440)
