@@ -146,6 +146,9 @@ class Naming:
                 }
             elif strings and strings == logs:
                 found |= {c: r for c, r in roles.items() if r.field in ("candidates", "logprobs")}
+            elif logs and logs < strings:
+                bare = next(c for c, role in roles.items() if role.item not in logs)
+                raise InputError(f"Column {names[bare]!r} has no column of log-probabilities.")
         return found
 
     def _usual_names(self, names: Sequence[str]) -> dict[int, str]:

@@ -86,6 +86,7 @@ def test_such_names_alone_stay_context():
         ({"ctc": [[[0, 1]], [[0, None]]], "classes": [["", "a"]] * 2}, "'ctc', row 1, is empty"),
         ({"ctc": [[[0, 1]]] * 2, "classes": [["", "a"], ["", "b"]]}, "classes change .* row 1"),
         ({"candidate_1": [7], "logprob_1": [-1]}, "not a string"),
+        ({"candidate_1": ["a"], "candidate_2": ["b"], "logprob_1": [-1]}, "'candidate_2' has no"),
         ({"candidates": [["7"]], "logprobs": [[-1]], "label": [7]}, "lost its zeros"),
     ],
 )
