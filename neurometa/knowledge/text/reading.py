@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from unicodedata import normalize
 
 from neurometa.errors import InputError, RuleError
 from neurometa.knowledge import algebra
@@ -17,7 +18,6 @@ from neurometa.knowledge.syntax.parsing import Source
 from neurometa.knowledge.syntax.table_rule import is_title
 from neurometa.knowledge.syntax.values import Choice, Grid
 from neurometa.knowledge.text.conditions import Luhn, is_number
-from neurometa.support.spelling import composed
 
 
 class Spelt(tuple[str, ...]):
@@ -143,7 +143,9 @@ def words_of(rows: Any, head: str = "") -> frozenset[str]:
     cells = [list(values.leaves(row)) for row in rows]
     for row in (row for row in cells if len(row) != 1):
         raise RuleError(f"a word list has one word in each row, not {row}.")
-    return frozenset(composed(str(row[0])) for row in cells)
+    # A model may spell an accent as part of its letter, or as a class of its own.
+    words = {str(row[0]) for row in cells}
+    return frozenset(words).union(normalize(form, w) for w in words for form in ("NFC", "NFD"))
 
 
 def _opened(value: Any) -> Any:

@@ -190,6 +190,14 @@ def test_no_line_of_a_word_list_is_lost(tmp_path, words):
     assert obeyed("text in words", [*words, "?"], words=path) == [True] * len(words) + [False]
 
 
+@pytest.mark.parametrize("pieces", [["\u00e9"], ["e", "\u0301"]])
+@pytest.mark.parametrize("word", ["\u00e9", "e\u0301"])
+def test_a_word_matches_however_its_accents_are_spelt(pieces, word):
+    classes = ["", "x", *pieces]
+    rows = ctc(brute.frames_of([[("x", pieces[0]), *pieces[1:]]], classes), classes)
+    assert under("text in words", tables={"words": [word]}).repair(rows).text() == ["".join(pieces)]
+
+
 def test_a_word_list_as_pandas_saves_it(tmp_path):
     words = ["CAT", "A, B", '5"']
     pd.Series(words).to_csv(path := tmp_path / "words.txt", index=False)
