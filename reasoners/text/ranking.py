@@ -150,9 +150,7 @@ class _Search:
             best = evidence.reader.best(condition, row, self._k, floor, mass)
             self.is_complete[row] &= best.is_proven
             found[condition] += best.strings
-            for string, log_prob in zip(best.strings, best.log_probs, strict=True):
-                if string != self.own.strings[case]:
-                    self._add(row, case, string, log_prob + offsets[case])
+            self._add(row, case, best.strings, np.add(best.log_probs, offsets[case]).tolist())
         for condition, strings in found.items():
             if not condition.holds(strings).all():
                 raise NeurometaError(
@@ -166,11 +164,14 @@ class _Search:
         weight = np.where(is_held & (strings == own.strings), own.weight, self._weights)
         return Labellings(weight, strings, own.settings)
 
-    def _add(self, row: int, case: int, string: str, weight: float) -> None:
-        columns = self._weights[row], self._cases[row], self._strings[row]
-        held = list(zip(*(each.tolist() for each in columns), strict=True))
-        if not any(each[0] >= weight and each[1:] == (case, string) for each in held):
-            held = [*(each for each in held if each[1:] != (case, string)), (weight, case, string)]
-            held.sort(key=lambda each: -each[0])
-            for column, values in zip(columns, zip(*held[: self._k], strict=True), strict=True):
-                column[:] = values
+    def _add(self, row: int, case: int, strings: list[str], weights: list[float]) -> None:
+        """Rank a case's strings among the row's best. One that is held keeps its greater weight."""
+        columns = self._cases[row], self._strings[row], self._weights[row]
+        held = zip(*(each.tolist() for each in columns), strict=True)
+        merged = {(at, string): weight for at, string, weight in held if weight > -np.inf}
+        for string, weight in zip(strings, weights, strict=True):
+            if string != self.own.strings[case]:
+                merged[case, string] = max(weight, merged.get((case, string), weight))
+        for place, key in enumerate(sorted(merged, key=lambda key: -merged[key])[: self._k]):
+            for column, value in zip(columns, (*key, merged[key]), strict=True):
+                column[place] = value

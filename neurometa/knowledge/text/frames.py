@@ -79,7 +79,8 @@ class Frames:
         """The k most probable accepted strings above `floor`. `mass` is that of them all."""
         length = int(self.lengths[row])
         tolerance = math.log(TOLERANCE if length > _FEW_FRAMES else _FINE_TOLERANCE)
-        cut = max(floor, mass - 3 * k**0.5) + 1.5 * _LOG_CUT - math.log1p(length)
+        # A guess at the k-th weight. One that is too low costs more than a second run.
+        cut = max(floor, mass - 3 * math.log2(k + 1)) + 1.5 * _LOG_CUT - math.log1p(length)
         budget, deadline, best = _FIRST_BUDGET, None, None
         while True:
             started = time.monotonic()

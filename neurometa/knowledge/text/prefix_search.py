@@ -27,6 +27,8 @@ from neurometa.support.jit import compiled, int64
 _PARENT, _LETTER, _START, _STOP, _LENGTH, _NEXT, _COLUMNS = range(7)
 # One prefix outweighs another only beyond this ratio, which leaves room for what was dropped.
 _CLEARLY_LESS = 0.99
+# For longer lists, comparing prefixes costs more than it saves.
+_MOST_COMPARED = 16
 
 
 @compiled
@@ -122,7 +124,7 @@ def _share_of_others(
     entry are compared, in a short list that starts at `first_at`. Also returns the work done.
     """
     start, stop = tree[prefix, _START], tree[prefix, _STOP]
-    if prefix == 0 or start == stop:
+    if prefix == 0 or start == stop or k > _MOST_COMPARED:
         return np.inf, 0
     top = start
     for at in range(start, stop):
