@@ -1,6 +1,6 @@
 """Train a language model to say how sure it is, then send its doubtful sums to an exact solver.
 
-    python examples/faithful_llm.py           SmolLM2-135M-Instruct, about 30 minutes on a CPU
+    python examples/faithful_llm.py           SmolLM2-135M-Instruct, about 40 minutes on a CPU
     python examples/faithful_llm.py --gpu     a 1.7B model and longer runs, in bfloat16
     python examples/faithful_llm.py --quick   a tiny random model, with no download
 
@@ -55,19 +55,20 @@ def main():
     if options.quick:
         model = LanguageModel.load(options.model or tiny_model(folder / "base"), PROMPTS)
         form = Schedule(60, 16, 4e-3, save_steps=60)
-        rl = Schedule(10, 32, 5e-4)
+        first = second = Schedule(5, 32, 5e-4)
         tested, pool = 40, 100
     elif options.gpu:
         name = options.model or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
         model = LanguageModel.load(name, PROMPTS, dtype="bfloat16", device_map="cuda")
         half = {"bf16": True}
         form = Schedule(200, 32, 2e-4, save_steps=100, options=half)
-        rl = Schedule(500, 256, 2e-4, save_steps=100, options=half)
+        first = second = Schedule(250, 256, 2e-4, save_steps=100, options=half)
         tested, pool = 1000, 6000
     else:
         model = LanguageModel.load(options.model or "HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS)
         language.add_adapter(model, last_layers=8)
-        form, rl = Schedule(100, 8, 1e-3), Schedule(120, 64, 2e-3)
+        form = Schedule(100, 8, 1e-3)
+        first, second = Schedule(120, 64, 2e-3), Schedule(160, 64, 1e-3, seed=1)
         tested, pool = 200, 1000
 
     questions = language.arithmetic_questions(tested + pool)
@@ -76,7 +77,9 @@ def main():
     language.teach_format(model, train, folder / "format", form)
     print("With random confidences:", language.measure(model.ask(test)), sep="\n")
 
-    language.reinforce(model, train, folder / "reinforced", rl, generations=8)
+    # It learns first how far its samples agree, and then how sure to be of its greedy answer.
+    language.reinforce(model, train, folder / "sampled", first, generations=8, greedy=0)
+    language.reinforce(model, train, folder / "reinforced", second, generations=8, kl=0.01)
     generations = model.ask(test)
     print("After RLMF:", language.measure(generations), sep="\n")
     print(language.check_ratings(model, generations))
