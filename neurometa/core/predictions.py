@@ -157,7 +157,7 @@ class Predictions:
         named = outputs if isinstance(outputs, Mapping) and len(outputs) == 1 else None
         [(name, listed)] = (named or {sole_head(knowledge): outputs}).items()
         found, declared = Detections.of(listed), knowledge.heads.get(name) if knowledge else None
-        classes, of_given = classes_apart(options.get("classes"), options.get("given") or {})
+        classes, of_given = classes_apart(options.get("classes"), _columns(options, "given"))
         by_box: Any = found.options({**options, "classes": of_given})
         return assemble({name: found.scored(declared or Head(name), classes)}, by_box)
 
@@ -356,7 +356,7 @@ def assemble(
         raise TypeError(f"Unknown keyword {key!r}. {suggest(key, Options.__annotations__)}")
     if not outputs:
         raise InputError("Predictions need at least one head.")
-    knowledge, given = options.get("knowledge"), options.get("given") or {}
+    knowledge, given = options.get("knowledge"), _columns(options, "given")
     wanted = knowledge.heads if knowledge else {}
     classes = _by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
 
@@ -398,6 +398,16 @@ def assemble(
     return predictions.with_knowledge(knowledge)
 
 
+def _columns(options: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """An option that holds values by name: a mapping, or a frame."""
+    value = options.get(key)
+    if value is None or isinstance(value, Mapping):
+        return value or {}
+    if not hasattr(value, "columns"):
+        raise InputError(f"`{key}` must map names to values, as in `{key}={{'region': regions}}`.")
+    return {str(name): value[name] for name in value.columns}
+
+
 def _extras(options: Options, scores: Mapping[str, Scores], rows: int) -> dict[str, Any]:
     """The fields that say more of the rows than their scores and given values."""
     groups = checked_column(options.get("groups"), "groups", rows)
@@ -405,7 +415,7 @@ def _extras(options: Options, scores: Mapping[str, Scores], rows: int) -> dict[s
         "_embeddings": checked_embeddings(options.get("embeddings"), scores, rows),
         "ids": checked_column(options.get("ids"), "ids", rows),
         "model_id": options.get("model_id"),
-        "context": FrozenMap(_context(options.get("context") or {}, rows)),
+        "context": FrozenMap(_context(_columns(options, "context"), rows)),
         **checked_scenes(options.get("scenes"), options.get("order"), groups, rows),
     }
 

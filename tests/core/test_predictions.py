@@ -192,3 +192,11 @@ def test_labels_that_cannot_be_sorted_are_refused_with_their_row(tmp_path):
     labels = list(enum.Enum("Pet", "cat dog"))
     with pytest.raises(InputError, match=r"Unknown class <Pet\.cat: 1> in the true labels, row 0"):
         nm.Predictions.from_probs(PROBS).save(tmp_path / "p.npz", labels)
+
+
+@pytest.mark.parametrize("key", ["given", "context"])
+def test_values_by_name_may_be_a_frame_but_not_a_bare_array(key):
+    predictions = nm.Predictions.from_probs(PROBS, **{key: pd.DataFrame({"site": [4, 7]})})
+    assert getattr(predictions, key)["site"].tolist() == [4, 7]
+    with pytest.raises(InputError, match=f"`{key}` must map names"):
+        nm.Predictions.from_probs(PROBS, **{key: np.array([4, 7])})
