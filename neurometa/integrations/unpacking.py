@@ -51,6 +51,10 @@ class Layout:
             if "ctc" not in forms:
                 raise InputError(f"`{key}` is for CTC frames: pass `form='ctc'`.")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Modules stored in format 1 have no `ctc`.
+        vars(self).update({"ctc": {}} | state)
+
     def declared(self, *kinds: str) -> list[str]:
         """The names of the knowledge's heads of some kinds."""
         heads = self.knowledge.heads.values() if self.knowledge else ()
