@@ -170,6 +170,9 @@ def _one_a_line(path: PathLike) -> list[str]:
     with opened_text(path) as file:
         lines = list(filter(None, (line.strip(PADDING) for line in file)))
     lines = list(dropwhile(lambda line: line.startswith("# "), lines))
+    # A colon marks a title, unless other entries have one too, as on a receipt.
+    if [line for line in lines if line.endswith(":")] == lines[:1]:
+        del lines[:1]
     if 2 * sum(not {*_SEPARATORS}.isdisjoint(line) for line in lines) > len(lines):
         return []
     quoted = ((line, _QUOTED.fullmatch(line)) for line in lines)

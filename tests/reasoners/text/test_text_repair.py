@@ -198,6 +198,11 @@ def test_a_word_matches_however_its_accents_are_spelt(pieces, word):
     assert under("text in words", tables={"words": [word]}).repair(rows).text() == ["".join(pieces)]
 
 
+def test_a_title_is_no_word(tmp_path):
+    (path := tmp_path / "words.txt").write_text("Towns:\nname\nYORK\n")
+    assert obeyed("text in words", ["YORK", "Towns:", "name"], words=path) == [True, False, False]
+
+
 def test_a_word_list_as_pandas_saves_it(tmp_path):
     words = ["CAT", "A, B", '5"']
     pd.Series(words).to_csv(path := tmp_path / "words.txt", index=False)
