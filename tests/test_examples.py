@@ -3,6 +3,7 @@
 They run in this process, so that imports are paid for once. Each has a check here, under its name.
 """
 
+import logging
 import re
 import runpy
 import sys
@@ -33,6 +34,16 @@ def percents(printed, start):
     """The percentages on the first line that starts so."""
     line = next(line for line in printed.splitlines() if line.startswith(start))
     return [float(number) for number in re.findall(r"([\d.]+)%", line)]
+
+
+@pytest.fixture(autouse=True)
+def restored_log_levels():
+    """An example may silence a logger that later tests listen to."""
+    loggers = [logging.getLogger(name) for name in ("flwr", "neurometa.control.trust")]
+    levels = [logger.level for logger in loggers]
+    yield
+    for logger, level in zip(loggers, levels, strict=True):
+        logger.setLevel(level)
 
 
 def test_every_example_has_a_check():

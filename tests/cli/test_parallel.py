@@ -1,6 +1,6 @@
 import joblib
 import numpy as np
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster
 
 import neurometa as nm
 from tests.files.helpers import assert_same_outcome
@@ -23,11 +23,11 @@ def test_a_dask_cluster_gives_the_serial_outcome(tmp_path):
             n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None, **options
         ) as cluster,
         Client(cluster),
-        get_task_stream() as tasks,
         joblib.parallel_config(backend="dask"),
     ):
         outcome = spread.repair(predictions)
+        tasks = sum(worker.state.executed_count for worker in cluster.workers.values())
 
-    assert tasks.data
+    assert tasks
     assert "repaired" in serial.status
     assert_same_outcome(outcome, serial)

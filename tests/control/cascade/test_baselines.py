@@ -9,7 +9,7 @@ ROWS = 400
 
 
 def against(worth, rivals, groups=None):
-    replies = SimpleNamespace(weights=np.ones(ROWS), groups=groups)
+    replies = SimpleNamespace(weights=np.ones(ROWS), groups=groups, flaw=None)
     return _against_all(worth, rivals, replies, 1.0, 0.05, "exact")[1]
 
 
