@@ -61,5 +61,7 @@ def _rise(
 ) -> Array:
     """From old to new (hits, answered), with `adverse` rows that old gets right and new wrong."""
     before = metric.of_counts(old[0] + adverse, old[1] + adverse, actual + adverse)
-    after = metric.of_counts(new[0], new[1] + adverse, actual + adverse)
+    # A wrong answer names another class. For one class's F1, a lost hit is the worst there is.
+    misnamed = 0 if metric.kind == "f1" and metric.label is not None else adverse
+    after = metric.of_counts(new[0], new[1] + misnamed, actual + adverse)
     return np.asarray(np.nan_to_num(after - before))
