@@ -8,7 +8,7 @@ import pytest
 
 import neurometa as nm
 from neurometa.core.evidence import grounding_of
-from neurometa.errors import NeurometaWarning
+from neurometa.errors import NeurometaWarning, RuleError
 from neurometa.reasoners import MostProbable
 
 pytestmark = pytest.mark.filterwarnings("ignore:The table has no row")
@@ -123,3 +123,16 @@ def test_a_given_number_that_is_not_plain_is_pointed_out_and_not_guessed(text):
     with pytest.warns(NeurometaWarning, match="compared with a number") as caught:
         assert_exact("number(d) == g", rows(knowledge, [text, "12,0"]), [text, 12])
     assert repr(text) in str(caught[0].message)
+
+
+def test_given_numbers_among_words_are_not_ordered_as_text():
+    knowledge = nm.Knowledge({"d": {"classes": "012"}, "g": {"given": True}}, {"rule": "d <= g"})
+
+    def repaired(*given):
+        given = {"g": np.array(given, object)}
+        read = nm.Predictions.from_probs([[0.1, 0.2, 0.7]] * 2, knowledge=knowledge, given=given)
+        return MostProbable(knowledge).repair(read).labels["d"].tolist()
+
+    assert repaired(10, 1) == repaired(10, "1") == ["2", "1"]
+    with pytest.raises(RuleError, match="cannot order"):
+        repaired(10, "torn")

@@ -60,7 +60,7 @@ def equal(left: Any, right: Any) -> Expr:
 
 
 def at_most(left: Any, right: Any) -> Expr:
-    if is_numeric(left) != is_numeric(right):
+    if is_numeric(left) != is_numeric(right) or _mixes_kinds(left) or _mixes_kinds(right):
         numbers = numbered(left), numbered(right)
         if not all(map(is_numeric, numbers)):
             raise RuleError(f"cannot order {describe(left)} and {describe(right)}.")
@@ -140,6 +140,12 @@ def _warn_of_dressed_numbers(slot: Any) -> None:
             NeurometaWarning,
             stacklevel=2,
         )
+
+
+def _mixes_kinds(value: Any) -> bool:
+    """Whether a given head has both numbers and text in this batch."""
+    is_open = isinstance(value, Choice) and value.is_open
+    return is_open and len({isinstance(option, str) for option in value.options}) > 1
 
 
 def _ranks(values: Sequence[Any]) -> list[Expr]:
