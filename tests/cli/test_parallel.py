@@ -8,7 +8,7 @@ from tests.files.helpers import assert_same_outcome
 
 def test_a_dask_cluster_gives_the_serial_outcome(tmp_path):
     heads = {"x": {"shape": [5], "classes": range(5)}}
-    knowledge = nm.Knowledge(heads, {"distinct": "all_different(x)"})
+    knowledge = nm.Knowledge(heads, {"rule": "all_different(x) and x[0] < x[1]"})
     logits = 3 * np.random.default_rng(0).normal(size=(300, 5, 5))
     predictions = nm.Predictions.from_logits(logits, knowledge=knowledge)
     serial = nm.reasoners.MostProbable(knowledge, engine="search").repair(predictions)
