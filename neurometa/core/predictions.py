@@ -18,6 +18,7 @@ from neurometa.core.scores.kinds import KINDS, Form
 from neurometa.core.truth import Truth, by_head, is_random, widened
 from neurometa.errors import InputError, suggest
 from neurometa.knowledge import Head, Hierarchy, Knowledge
+from neurometa.knowledge.base import require_knowledge
 from neurometa.knowledge.heads import DEFAULT_HEAD, class_values
 from neurometa.support import zipped_arrays
 from neurometa.support.arrays import Array, as_rows, flat, read_only, to_numpy
@@ -260,6 +261,7 @@ class Predictions:
 
     def with_knowledge(self, knowledge: Knowledge | None) -> "Predictions":
         """These predictions under the knowledge's heads, with its classes in its order."""
+        require_knowledge(knowledge)
         if knowledge is not None and knowledge.scene_rules:
             placed = self.scenes, self.order, self.groups
             if found := scenes_in_context(self.context, *placed, knowledge.needs_order):
@@ -357,6 +359,7 @@ def assemble(
     if not outputs:
         raise InputError("Predictions need at least one head.")
     knowledge, given = options.get("knowledge"), _columns(options, "given")
+    require_knowledge(knowledge)
     wanted = knowledge.heads if knowledge else {}
     classes = _by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
 
@@ -458,6 +461,7 @@ def require_predictions(value: object, taker: str) -> None:
 
 def sole_head(knowledge: Knowledge | None, is_text: bool = False) -> str:
     """The name of the head that a bare array stands for. Text needs no declaration to have one."""
+    require_knowledge(knowledge)
     declared = knowledge.heads.values() if knowledge else ()
     names = [head.name for head in declared if head.kind == "scored"]
     if len(names) > 1:

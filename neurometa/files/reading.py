@@ -12,6 +12,7 @@ from neurometa.files.json_tables import read_columns
 from neurometa.files.npz import from_arrays, load_arrays
 from neurometa.files.options import ReadOptions
 from neurometa.knowledge import Head, Knowledge
+from neurometa.knowledge.base import require_knowledge
 from neurometa.support.arrays import Array
 from neurometa.support.atomic import PathLike
 from neurometa.support.containers import decompressed, kind_of
@@ -135,8 +136,7 @@ def _parts(
 
 
 def _check_options(path: PathLike, kind: str, knowledge: object, options: ReadOptions) -> None:
-    if not isinstance(knowledge, Knowledge | None):
-        raise InputError(f"`knowledge` must come from `Knowledge.load`, but is {knowledge!r}.")
+    require_knowledge(knowledge)
     known = ReadOptions.__annotations__
     for key, value in options.items():
         if key not in known:

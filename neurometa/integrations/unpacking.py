@@ -10,6 +10,7 @@ from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, suggest
 from neurometa.integrations.arguments import TARGETS, UNPACK, arguments_in, is_array
 from neurometa.knowledge import Knowledge
+from neurometa.knowledge.base import require_knowledge
 
 TextForm: TypeAlias = Literal["ctc", "candidates"]
 Forms: TypeAlias = Form | TextForm | Mapping[str, Form | TextForm] | None
@@ -44,6 +45,7 @@ class Layout:
     """The `classes` of CTC frames, and any of `CTC_KEYWORDS`."""
 
     def __post_init__(self) -> None:
+        require_knowledge(self.knowledge)
         forms = self.form.values() if isinstance(self.form, Mapping) else [self.form]
         for key in self.ctc.keys() - {"classes"}:
             if key not in CTC_KEYWORDS:

@@ -129,3 +129,9 @@ class Knowledge(Declarations):
     def __str__(self) -> str:
         lines = [f"{name}: {rule}" for name, rule in self.rules.items()]
         return "\n".join([repr(self), *lines])
+
+
+def require_knowledge(value: object) -> None:
+    """Refuse anything but a Knowledge or None, such as the path of its file."""
+    if value is not None and not isinstance(value, Knowledge):
+        raise InputError(f"`knowledge` must come from `Knowledge.load`, but is {value!r}.")

@@ -6,6 +6,7 @@ number of things that were tried costs nothing of `delta`.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
 from typing import NamedTuple, get_args
 
 from neurometa.core.fingerprint import Fingerprint
@@ -40,6 +41,8 @@ class Terms:
     def __post_init__(self) -> None:
         if self.per not in get_args(Per):
             raise InputError(f"`per` must be 'row' or 'group', not {self.per!r}.")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"`seed` must be a whole number, 0 or more, not {self.seed!r}.")
         require_probability("delta", self.delta)
         require_probability("held_out", self.held_out)
         if isinstance(self.min_precision, Mapping):

@@ -200,3 +200,19 @@ def test_values_by_name_may_be_a_frame_but_not_a_bare_array(key):
     assert getattr(predictions, key)["site"].tolist() == [4, 7]
     with pytest.raises(InputError, match=f"`{key}` must map names"):
         nm.Predictions.from_probs(PROBS, **{key: np.array([4, 7])})
+
+
+def test_a_path_for_knowledge_and_a_bad_seed_are_named():
+    probs, labels = [[0.9, 0.1]] * 4, [0] * 4
+    predictions = nm.Predictions.from_probs(probs)
+    for call in [
+        lambda: nm.Predictions.from_probs(probs, knowledge="rules.toml"),
+        lambda: nm.Predictions.from_probs({"a": probs}, knowledge="rules.toml"),
+        lambda: nm.audit(predictions, labels, knowledge="rules.toml"),
+        lambda: nm.collect(lambda x: x, [(np.array(probs), labels)], knowledge="rules.toml"),
+    ]:
+        with pytest.raises(InputError, match=r"Knowledge\.load"):
+            call()
+    for seed in (-1, 1.5, None):
+        with pytest.raises(InputError, match="`seed` must"):
+            nm.audit(predictions, labels, seed=seed)
