@@ -25,7 +25,7 @@ QUIET = {"disable_tqdm": True}
 FORMAT = Schedule(steps=100, batch_size=8, learning_rate=1e-3, save_steps=100, options=QUIET)
 CONFIDENCE = Schedule(steps=262, batch_size=8, learning_rate=2e-3, save_steps=131, options=QUIET)
 SAMPLED = Schedule(steps=120, batch_size=64, learning_rate=2e-3, options=QUIET)
-GREEDY = Schedule(steps=80, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
+GREEDY = Schedule(steps=160, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
 GRPO = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
 SAMPLES = 10
 BY_TOKENS = {"sampled": "format", "rlmf": "sampled", "faithfulness": "sampled"}
