@@ -25,7 +25,7 @@ def arithmetic(data: Path, results: Results) -> None:
     results.add("RLMF: cMFG*", rlmf.stated.cmfg, at_least=0.82)
     _above_constant(results, "arithmetic", rlmf)
     _differences(results, rlmf, "format", before, accuracy=-0.02)
-    folders = (runs.trained(stage, data) for stage in ("sampled", "rlmf"))
+    folders = (runs.trained(stage, data) for stage in ("sampled_rlmf", "rlmf"))
     seconds = sum(int((each / "cpu_seconds").read_text()) for each in folders)
     results.add("RLMF: minutes of one CPU", seconds / 60, at_most=60)
 
@@ -61,12 +61,12 @@ def published(data: Path, results: Results) -> None:
 
 def correction(data: Path, results: Results) -> None:
     """Answers stated at under 50% go to the exact solver."""
-    predictions, labels = language.to_predictions(runs.answers("rlmf", "arithmetic", data))
-    # Nothing is tuned or gated, so fitting uses up no rows.
+    generations = runs.answers("rlmf", "arithmetic", data)
+    predictions, labels = language.to_predictions(generations[100:])
     corrector = nm.Corrector(
         cues.LowConfidence(), language.ArithmeticSolver(), threshold=0.5, require_proof=False
     )
-    outcome = corrector.fit(predictions, labels)(predictions)
+    outcome = corrector.fit(*language.to_predictions(generations[:100]))(predictions)
     audit, sent = nm.audit(predictions, labels, outcome), outcome.fired.mean()
     results.add("RLMF: share sent to the solver", sent)
     results.add("RLMF: accuracy before", audit.before)

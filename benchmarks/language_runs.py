@@ -1,6 +1,7 @@
 """The training runs behind `language.py`. Each finished stage is kept, so a rerun resumes."""
 
 import os
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +29,6 @@ SAMPLED = Schedule(steps=120, batch_size=64, learning_rate=2e-3, options=QUIET)
 GREEDY = Schedule(steps=160, batch_size=64, learning_rate=1e-3, seed=1, options=QUIET)
 GRPO = Schedule(steps=40, batch_size=32, learning_rate=2e-4, options=QUIET)
 SAMPLES = 10
-BY_TOKENS = {"sampled": "format", "rlmf": "sampled", "faithfulness": "sampled"}
-"""Each stage of RL with credit by tokens, and the one that it starts from."""
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -37,13 +36,15 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def trained(stage: str, data: Path) -> Path:
     """The folder of a stage.
 
-    "format" leads to those of `BY_TOKENS`, and to "confidence", which leads to "grpo_METHOD".
+    "format" leads to "sampled_METHOD" and then "METHOD", which credit tokens. It also leads to
+    "confidence" and then "grpo_METHOD", the published form.
     """
     folder = WORK / stage
     if (folder / "cpu_seconds").exists():
         return folder
-    earlier = "confidence" if stage.startswith("grpo_") else BY_TOKENS.get(stage, "format")
-    model = _loaded(MODEL if stage == "format" else trained(earlier, data))
+    shutil.rmtree(folder, ignore_errors=True)  # Resumed, it would count only part of its time.
+    form, _, method = stage.rpartition("_")
+    model = _loaded(MODEL if stage == "format" else trained(_earlier(stage), data))
     questions, start = arithmetic(data).train, time.process_time()
     if stage == "format":
         add_adapter(model, last_layers=8)
@@ -51,15 +52,14 @@ def trained(stage: str, data: Path) -> Path:
         teach_format(model, questions[:680] + arc_easy(data).train, folder, FORMAT)
     elif stage == "confidence":
         teach_confidence(model, model.ask(questions, samples=0), folder, CONFIDENCE)
-    elif stage in BY_TOKENS:
-        questions += categories(data).train
-        if stage == "sampled":
-            reinforce(model, questions, folder, SAMPLED, generations=8, greedy=0)
-        else:
-            reinforce(model, questions, folder, GREEDY, method=stage, generations=8, kl=0.01)
-    else:
-        method = stage.removeprefix("grpo_")
+    elif form == "grpo":
         reinforce(model, questions, folder, GRPO, method=method, credit="response")
+    else:
+        questions += categories(data).train
+        if form == "sampled":
+            reinforce(model, questions, folder, SAMPLED, method=method, generations=8, greedy=0)
+        else:
+            reinforce(model, questions, folder, GREEDY, method=method, generations=8, kl=0.01)
     (folder / "cpu_seconds").write_text(f"{time.process_time() - start:.0f}\n")
     return folder
 
@@ -75,6 +75,12 @@ def answers(stage: str, kind: str, data: Path) -> list[Generation]:
         samples = 0 if stage == "format" else SAMPLES  # Its confidences are random by design.
         write_generations(path, model_of(stage, data).ask(KINDS[kind](data).test, samples=samples))
     return read_generations(path)
+
+
+def _earlier(stage: str) -> str:
+    if stage == "confidence" or stage.startswith("sampled_"):
+        return "format"
+    return "confidence" if stage.startswith("grpo_") else f"sampled_{stage}"
 
 
 def _loaded(source: str | Path) -> LanguageModel:
