@@ -112,7 +112,7 @@ def credit_responses(
 
 
 def _with_invalid(rewards: Array) -> Array:
-    return np.c_[rewards, np.full(len(rewards), INVALID)]
+    return np.column_stack([rewards, np.full(len(rewards), INVALID)])
 
 
 def _centred(rewards: Array, odds: Array) -> Array:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,8 @@ class CreditTrainer(HeldTrainer):
         # Each is gathered once: the gradient of every slice would be as large as `log_probs`.
         confidence_odds = _odds(log_probs, self._confidence_scale)
         rating_odds = _odds(log_probs, self._rating_scale)
-        visits, gain = np.zeros(len(nodes)), log_probs.new_zeros(())
+        visits = np.zeros(len(nodes))
+        gain: torch.Tensor = log_probs.new_zeros(())
         sampled: list[tuple[int, int, float]] = []
         share = 1 / self._generations
 
@@ -180,7 +182,7 @@ class CreditTrainer(HeldTrainer):
             drift = drifts @ drifts.new_tensor(visits)
             self._figures["kl"].append(drift.item() / visits.sum())
             gain = gain - self._beta * drift
-        return -gain
+        return torch.neg(gain)
 
     def _self_knowledge(self, odds: torch.Tensor, credit: Credit) -> float:
         """Z of the mean rating, taken before the model learns from this response."""
@@ -194,12 +196,12 @@ class CreditTrainer(HeldTrainer):
 
     def _record(self, credits: list[Credit]) -> None:
         """One figure a question, under the names that GRPO logs."""
-        means = {name: np.mean([each.rewards[name] for each in credits]) for name in WEIGHTS}
+        means = {name: fmean(each.rewards[name] for each in credits) for name in WEIGHTS}
         figures = {f"rewards/{name}/mean": mean for name, mean in means.items()}
         figures["reward"] = sum(WEIGHTS[name] * mean for name, mean in means.items())
-        figures["unusable"] = np.mean([each.is_unusable for each in credits])
+        figures["unusable"] = fmean(each.is_unusable for each in credits)
         for name, figure in figures.items():
-            self._figures[name].append(float(figure))
+            self._figures[name].append(figure)
 
 
 def _odds(log_probs: torch.Tensor, scale: Scale) -> torch.Tensor:

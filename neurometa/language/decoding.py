@@ -116,9 +116,9 @@ def _choose(
 ) -> torch.Tensor:
     """A token for each of `rows`, by its uniform draw. A row's odds are added up only once."""
     chosen = torch.empty_like(rows)
-    for heat in temperatures.unique().tolist():
+    for heat in torch.unique(temperatures).tolist():
         is_at = temperatures == heat
-        distinct, place = rows[is_at].unique(return_inverse=True)
+        distinct, place = torch.unique(rows[is_at], return_inverse=True)
         if not heat:
             chosen[is_at] = log_probs[distinct].argmax(-1)[place]
             continue

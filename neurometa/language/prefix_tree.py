@@ -118,7 +118,7 @@ def _is_trained(module: Any) -> bool:
 
 
 def _once(forward: Any) -> Any:
-    outputs = []
+    outputs: list[Any] = []
 
     def repeated(*arguments: Any, **options: Any) -> Any:
         if not outputs:
