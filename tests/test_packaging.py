@@ -89,3 +89,14 @@ def test_the_installed_wheel_runs_the_main_job(wheel, tmp_path):
 def test_importing_loads_no_heavy_library():
     code = "import sys, neurometa.cli.commands; from neurometa import *; print(*sys.modules)"
     assert HEAVY & set(python("-c", code).split()) == set()
+
+
+def test_a_cached_repair_loads_no_linear_algebra():
+    code = """
+import sys, neurometa as nm
+knowledge = nm.Knowledge({"d": {"shape": [2], "classes": range(2)}}, {"odd": "sum(d) == 1"})
+rows = nm.Predictions.from_probs([[[0.9, 0.1], [0.6, 0.4]]], knowledge=knowledge)
+print(nm.reasoners.MostProbable(knowledge).repair(rows).text()[0], "scipy.linalg" in sys.modules)
+"""
+    python("-c", code)  # the first run may compile
+    assert python("-c", code).split() == ["01", "False"]

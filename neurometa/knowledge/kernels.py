@@ -308,4 +308,6 @@ def _heaviest_paths(
             e = via[node, rank]
             assignments[place, reads[column[e], 1]] = reads[column[e], 2]
             node, rank = source[e], via_rank[node, rank]
-    return np.asarray(best[nodes - 1])
+    # Not `np.asarray`: a kernel that calls it imports scipy.linalg when it is loaded.
+    at_end: Array = best[nodes - 1]
+    return at_end
