@@ -208,7 +208,11 @@ class Outcome:
         if declared.is_text:
             return self.labels[declared.name]
         pieces = ["" if value == declared.pad else str(value) for value in declared.classes]
-        rows = np.array(pieces, dtype=object)[flat(self.codes[declared.name])]
+        codes = flat(self.codes[declared.name])
+        if all(len(piece) == 1 for piece in pieces):
+            # A row of single characters lies in memory as its string does.
+            return np.array(pieces)[np.ascontiguousarray(codes)].view(f"U{codes.shape[1]}")[:, 0]
+        rows = np.array(pieces, dtype=object)[codes]
         return np.array(list(map("".join, rows.tolist())), dtype=str)
 
     def explain(self, row: int) -> str:
