@@ -81,7 +81,7 @@ class SlotTransformer(nn.Module):
         state = state[windows].flatten(1, 2)
         for block in self.blocks:
             state = block(state, bias)
-        state = state.unflatten(1, (windows.shape[1], len(self.distances)))[windows >= 0]
+        state = torch.unflatten(state, 1, (windows.shape[1], len(self.distances)))[windows >= 0]
         by_head = self.norm(state).split([head.size for head in self.heads], dim=1)
         scored = [(h, s) for h, s in zip(self.heads, by_head, strict=True) if h.kind == "scored"]
         outputs = {h.name: write(s) for (h, s), write in zip(scored, self.writers, strict=True)}
