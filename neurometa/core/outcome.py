@@ -211,7 +211,8 @@ class Outcome:
         codes = flat(self.codes[declared.name])
         if all(len(piece) == 1 for piece in pieces):
             # A row of single characters lies in memory as its string does.
-            return np.array(pieces)[np.ascontiguousarray(codes)].view(f"U{codes.shape[1]}")[:, 0]
+            characters = np.ascontiguousarray(np.array(pieces)[codes])
+            return np.asarray(characters.view(f"U{codes.shape[1]}")[:, 0])
         rows = np.array(pieces, dtype=object)[codes]
         return np.array(list(map("".join, rows.tolist())), dtype=str)
 
