@@ -172,7 +172,7 @@ class MostProbable:
     def live(self) -> Live:
         """A stream that takes rows as they come, and answers each `lag` rows later.
 
-        Example:
+        Examples:
             >>> knowledge = nm.Knowledge(rules={"onward": "phase >= previous(phase)"})
             >>> live = nm.reasoners.MostProbable(knowledge, lag=1).live()
             >>> frames = [nm.Predictions.from_probs({"phase": [[p, 1 - p]]}) for p in (0.4, 0.9)]

@@ -149,7 +149,7 @@ class Predictions:
             options: `scenes`, `groups`, `ids`, `given` and `context` have a value for each image.
                 `order` is "x" or "y", for the centres of the boxes, or a number for each box.
 
-        Example:
+        Examples:
             >>> found = [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [0.75]}]
             >>> nm.Predictions.from_detections(found, classes=["cat", "dog"]).probs().tolist()
             [[0.0, 0.75, 0.25]]

@@ -23,7 +23,7 @@ def match_boxes(outputs: Any, targets: Any, overlap: float = 0.5) -> Array:
     Returns:
         A label for each row of `Predictions.from_detections(outputs)`.
 
-    Example:
+    Examples:
         >>> found = {"boxes": [[0, 0, 9, 9], [1, 1, 9, 9]], "labels": [3, 3], "scores": [0.9, 0.6]}
         >>> true = {"boxes": [[0, 0, 10, 10]], "labels": [3]}
         >>> nm.integrations.match_boxes([found], [true]).tolist()
