@@ -3,12 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from neurometa.core import storage
 from neurometa.core.detections import Detections, classes_apart
+from neurometa.core.keywords import (
+    Options,
+    keyword_by_head,
+    keyword_columns,
+    named_by_head,
+    sole_head,
+)
 from neurometa.core.metadata import Given, checked_column, checked_embeddings
 from neurometa.core.scenes import Scenes, checked_scenes, scenes_in_context
 from neurometa.core.scores.base import Scores
@@ -28,28 +35,6 @@ from neurometa.support.rows import FrozenMap, LazyRows
 _BY_ROW = ("groups", "scenes", "order", "ids", "model_id")
 _OF_HEADS = frozenset({"knowledge", "classes", "given"})
 _NO_EXTRAS: dict[str, Any] = {"context": FrozenMap({})}
-
-
-class Options(TypedDict, total=False):
-    """The keywords that the `from_` methods share."""
-
-    knowledge: Knowledge | None
-    classes: Any
-    """Class values in the scores' order: a list for one head, or a mapping from head name."""
-    given: Mapping[str, Any] | None
-    """Known facts, by head name. None, NaN and masked entries are missing."""
-    embeddings: Any
-    """(rows, d), or a mapping from head name to (rows, *shape, d). The key None is per row."""
-    groups: Any
-    """One value per row. Rows that share it are not independent."""
-    scenes: Any
-    """One id per row. Rules may tie rows that share it. Without `groups`, each is a group."""
-    order: Any
-    """One number per row: its place in its scene. Ties, and no order, go by position."""
-    ids: Any
-    model_id: str | None
-    context: Mapping[str, Any] | None
-    """Per-row arrays, lazy sequences or other Predictions: sliced along, and never scored."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +109,7 @@ class Predictions:
             probs: Whether the frames are probabilities.
             time_major: Whether they are (frames, rows, classes).
         """
-        arrays, classes = _named(frames, options, is_text=True), options.get("classes")
+        arrays, classes = named_by_head(frames, options, is_text=True), options.get("classes")
         stated = {"classes": classes, "blank": blank, "lengths": lengths}
         options["classes"] = classes if isinstance(classes, Mapping) else None
         return assemble(Ctc.by_head(arrays, probs, time_major, **stated), options)
@@ -134,8 +119,8 @@ class Predictions:
         cls, strings: Any, logprobs: Any, **options: Unpack[Options]
     ) -> "Predictions":
         """From (rows, k) strings, such as beams, and their log-probabilities. Rows may differ."""
-        lists = _named(strings, options, is_text=True)
-        logs = _by_head(logprobs, list(lists), "logprobs", list(lists))
+        lists = named_by_head(strings, options, is_text=True)
+        logs = keyword_by_head(logprobs, list(lists), "logprobs", list(lists))
         scores = {n: Candidates.of(Head(n), each, logs.get(n)) for n, each in lists.items()}
         return assemble(scores, options)
 
@@ -158,7 +143,7 @@ class Predictions:
         named = outputs if isinstance(outputs, Mapping) and len(outputs) == 1 else None
         [(name, listed)] = (named or {sole_head(knowledge): outputs}).items()
         found, declared = Detections.of(listed), knowledge.heads.get(name) if knowledge else None
-        classes, of_given = classes_apart(options.get("classes"), _columns(options, "given"))
+        classes, of_given = classes_apart(options.get("classes"), keyword_columns(options, "given"))
         by_box: Any = found.options({**options, "classes": of_given})
         return assemble({name: found.scored(declared or Head(name), classes)}, by_box)
 
@@ -358,10 +343,10 @@ def assemble(
         raise TypeError(f"Unknown keyword {key!r}. {suggest(key, Options.__annotations__)}")
     if not outputs:
         raise InputError("Predictions need at least one head.")
-    knowledge, given = options.get("knowledge"), _columns(options, "given")
+    knowledge, given = options.get("knowledge"), keyword_columns(options, "given")
     require_knowledge(knowledge)
     wanted = knowledge.heads if knowledge else {}
-    classes = _by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
+    classes = keyword_by_head(options.get("classes"), list(outputs), "classes", [*outputs, *given])
 
     def declare(name: str, kind: Any, shape: tuple[int, ...]) -> Head:
         head = wanted.get(name) or heads.get(name) or Head(name, shape, kind=kind)
@@ -401,16 +386,6 @@ def assemble(
     return predictions.with_knowledge(knowledge)
 
 
-def _columns(options: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    """An option that holds values by name: a mapping, or a frame."""
-    value = options.get(key)
-    if value is None or isinstance(value, Mapping):
-        return value or {}
-    if not hasattr(value, "columns"):
-        raise InputError(f"`{key}` must map names to values, as in `{key}={{'region': regions}}`.")
-    return {str(name): value[name] for name in value.columns}
-
-
 def _extras(options: Options, scores: Mapping[str, Scores], rows: int) -> dict[str, Any]:
     """The fields that say more of the rows than their scores and given values."""
     groups = checked_column(options.get("groups"), "groups", rows)
@@ -418,7 +393,7 @@ def _extras(options: Options, scores: Mapping[str, Scores], rows: int) -> dict[s
         "_embeddings": checked_embeddings(options.get("embeddings"), scores, rows),
         "ids": checked_column(options.get("ids"), "ids", rows),
         "model_id": options.get("model_id"),
-        "context": FrozenMap(_context(_columns(options, "context"), rows)),
+        "context": FrozenMap(_context(keyword_columns(options, "context"), rows)),
         **checked_scenes(options.get("scenes"), options.get("order"), groups, rows),
     }
 
@@ -459,41 +434,10 @@ def require_predictions(value: object, taker: str) -> None:
         )
 
 
-def sole_head(knowledge: Knowledge | None, is_text: bool = False) -> str:
-    """The name of the head that a bare array stands for. Text needs no declaration to have one."""
-    require_knowledge(knowledge)
-    declared = knowledge.heads.values() if knowledge else ()
-    names = [head.name for head in declared if head.kind == "scored"]
-    if len(names) > 1:
-        raise InputError(f"The knowledge has the heads {names}: pass a mapping from name to array.")
-    if is_text and knowledge and not names and len(knowledge.undeclared) == 1:
-        return knowledge.undeclared[0]
-    return names[0] if names else DEFAULT_HEAD
-
-
-def _named(data: Any, options: Options, is_text: bool = False) -> Mapping[str, Any]:
-    if isinstance(data, Mapping):
-        return data
-    return {sole_head(options.get("knowledge"), is_text): data}
-
-
 def _from_one_form(form: Form, data: Any, confidence: Any, options: Options) -> Predictions:
-    arrays = _named(data, options)
-    stated = _by_head(confidence, list(arrays), "confidence", list(arrays))
+    arrays = named_by_head(data, options)
+    stated = keyword_by_head(confidence, list(arrays), "confidence", list(arrays))
     return assemble({name: (form, a, stated.get(name)) for name, a in arrays.items()}, options)
-
-
-def _by_head(value: Any, scored: list[str], what: str, known: list[str]) -> Mapping[str, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping):
-        if len(scored) > 1:
-            raise InputError(f"With several heads, `{what}` must be a mapping from head name.")
-        return {scored[0]: value}
-    for name in value:
-        if name not in known:
-            raise InputError(f"`{what}` names the unknown head {name!r}. {suggest(name, known)}")
-    return value
 
 
 def _absent(head: Head, present: Mapping[str, Head]) -> str:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from neurometa.core.detections import OpenProbs
-from neurometa.core.predictions import Options, Predictions, assemble, labelled, sole_head
+from neurometa.core.keywords import Options, sole_head
+from neurometa.core.predictions import Predictions, assemble, labelled
 from neurometa.core.scores.candidates import Candidates
 from neurometa.core.scores.ctc import Ctc
 from neurometa.core.scores.kinds import Form

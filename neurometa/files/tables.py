@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.keywords import Options
+from neurometa.core.predictions import Predictions, assemble, labelled
 from neurometa.core.scenes import COLUMN_NAMES
 from neurometa.errors import InputError, NeurometaWarning, suggest
 from neurometa.files.arrow_types import is_list

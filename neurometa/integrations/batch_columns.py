@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from neurometa.core.predictions import Options, Predictions, assemble, labelled
+from neurometa.core.keywords import Options
+from neurometa.core.predictions import Predictions, assemble, labelled
 from neurometa.core.scores.ctc_input import require_known_heads
 from neurometa.core.truth import positions_named
 from neurometa.errors import InputError, NeurometaWarning

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.core.predictions import Predictions, sole_head
+from neurometa.core.keywords import sole_head
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError, NotFittedError
 from neurometa.integrations.arguments import Arguments
 from neurometa.integrations.batch_columns import (

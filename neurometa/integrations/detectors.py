@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from neurometa.core.predictions import Predictions, sole_head
+from neurometa.core.keywords import sole_head
+from neurometa.core.predictions import Predictions
 from neurometa.errors import InputError
 from neurometa.integrations.arguments import arrays_in
 from neurometa.integrations.unpacking import Batch, Layout

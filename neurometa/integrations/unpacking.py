@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from inspect import Signature
 from typing import Any, Literal, TypeAlias, get_args
 
-from neurometa.core.predictions import sole_head
+from neurometa.core.keywords import sole_head
 from neurometa.core.scores.kinds import Form
 from neurometa.errors import InputError, suggest
 from neurometa.integrations.arguments import TARGETS, UNPACK, arguments_in, is_array

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from neurometa.core.predictions import sole_head
+from neurometa.core.keywords import sole_head
 from neurometa.errors import InputError, NeurometaWarning
 from neurometa.knowledge import Knowledge
 from neurometa.learning.abduction.black_box import BlackBox
